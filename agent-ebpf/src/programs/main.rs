@@ -1,0 +1,25 @@
+//! The kernel programs. They filter and copy; all parsing is left to the agent.
+//!
+//! The handlers know nothing of the hooks that call them, which are in `tracepoints`.
+#![no_std]
+#![no_main]
+#![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
+
+mod emit;
+mod kernel;
+mod maps;
+mod mounts;
+mod processes;
+mod sockets;
+mod tracepoints;
+mod writes;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses this loop, so a program that could panic does not load.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,146 @@
+//! Follows plugins' descendants and storage helpers from fork to exit.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_get_current_comm;
+use bytemuck::Zeroable;
+use mountscope_ebpf::field::Field;
+use mountscope_ebpf::record::{ARGV_BYTES, Executed, Exited, Number, OUTPUT_BYTES, kind};
+use mountscope_ebpf::state::{Process, role};
+
+use crate::emit::{Action, Copied, LARGE};
+use crate::kernel::{self, Address};
+use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, count_if_full, value};
+
+const CHOWN_SAMPLE_NANOS: u64 = 50_000_000;
+
+#[inline(always)]
+pub fn current() -> Option<&'static mut Process> {
+    value(PROCESSES.get_ptr_mut(kernel::process_id()))
+}
+
+#[inline(always)]
+pub fn current_or_new() -> Option<&'static mut Process> {
+    current().or_else(|| {
+        // Another thread may have added it since.
+        let inserted = PROCESSES.insert(kernel::process_id(), Process::zeroed(), BPF_NOEXIST.into());
+        current().or_else(|| count_if_full(inserted).and(None))
+    })
+}
+
+#[inline(always)]
+pub fn current_is_excluded() -> bool {
+    current().is_some_and(|process| process.roles & role::EXCLUDED != 0)
+}
+
+#[inline(always)]
+pub fn forked(child: u32) -> Option<()> {
+    let parent = current()?;
+    let inherited = Process { roles: parent.roles & role::EXCLUDED, ..*parent };
+    if inherited.plugin | inherited.helper | inherited.roles == 0 {
+        return None;
+    }
+    count_if_full(PROCESSES.insert(child, inherited, 0))
+}
+
+/// At exec, `comm` is the last part of the path.
+#[inline(always)]
+fn is_storage_helper() -> bool {
+    let Ok(mut stem) = bpf_get_current_comm() else {
+        return false;
+    };
+    let mut keep = 0xff;
+    for byte in &mut stem {
+        if *byte == b'.' {
+            keep = 0;
+        }
+        *byte &= keep;
+    }
+    HELPERS.get_ptr(stem).is_some()
+}
+
+#[inline(always)]
+pub fn executed(path: Address) -> Option<()> {
+    if current_is_excluded() {
+        return None;
+    }
+    if current().is_none_or(|process| process.plugin == 0) && !is_storage_helper() {
+        current()?.output_left = 0;
+        return None;
+    }
+    let mut action = Action::within_quota(kind::EXECUTED)?;
+    let process = current_or_new()?;
+    let parent = process.helper;
+    process.helper = action.header.process;
+    process.output_left = OUTPUT_BYTES;
+    action.locate();
+    action.kernel_string(0, path);
+
+    let memory = kernel::task().follow(Field::TaskMemory)?;
+    let start: u64 = memory.read(Field::MemoryArgStart)?;
+    let len = memory.read::<u64>(Field::MemoryArgEnd)?.wrapping_sub(start);
+    for index in 0..ARGV_BYTES / LARGE as u64 {
+        let done = index * LARGE as u64;
+        if done >= len
+            || action.user_bytes(1, start + done, (len - done).min(LARGE as u64)) != Copied::Done
+        {
+            break;
+        }
+    }
+    action.finish(Executed { parent, argv_len: len as u32 })
+}
+
+#[inline(always)]
+pub fn exec_entered(path: u64) -> Option<()> {
+    let process = current()?;
+    if process.plugin == 0 && process.output_left == 0 {
+        return None;
+    }
+    count_if_full(EXEC_PATHS.insert(kernel::thread_id(), path, 0))
+}
+
+#[inline(always)]
+pub fn exec_returned(result: i64) -> Option<()> {
+    let thread = kernel::thread_id();
+    let path = *value(EXEC_PATHS.get_ptr_mut(thread))?;
+    EXEC_PATHS.remove(thread).ok()?;
+    if result >= 0 {
+        return None;
+    }
+    let mut action = Action::within_quota(kind::EXEC_FAILED)?;
+    action.locate();
+    action.user_string(0, path);
+    action.finish(Number { value: result.unsigned_abs() })
+}
+
+#[inline(always)]
+pub fn thread_exited() -> Option<()> {
+    current()?;
+    let task = kernel::task();
+    let signal = task.follow(Field::TaskSignal)?;
+    if signal.read::<u32>(Field::SignalLiveThreads)? != 0 {
+        return None;
+    }
+    let action = Action::new(kind::EXITED);
+    // Two last threads can both get here, and only one removes the entry.
+    PROCESSES.remove(action.header.process).ok()?;
+    let status = match signal.read(Field::SignalGroupExitCode)? {
+        0 => task.read(Field::TaskExitCode)?,
+        status => status,
+    };
+    let oom_killed = signal.follow(Field::SignalOomMemory).is_some().into();
+    action.finish(Exited { status, oom_killed })
+}
+
+/// kubelet applies fsGroup by changing the owner of every file. A sample shows that it still is.
+#[inline(always)]
+pub fn chown_entered(path: u64) -> Option<()> {
+    let process = current()?;
+    let now = kernel::now();
+    if process.roles & role::CALLER == 0 || now < process.next_chown_sample {
+        return None;
+    }
+    process.next_chown_sample = now + CHOWN_SAMPLE_NANOS;
+    let action = Action::new(kind::CHOWNED);
+    action.user_string(0, path);
+    action.finish(Number { value: 0 })
+}
