@@ -1,0 +1,159 @@
+//! Running mountscope on the node, and seeing only what an operator sees.
+
+mod event;
+mod metrics;
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Instant;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+
+pub use self::event::{Call, Event, EventVolume, Step};
+pub use self::metrics::Metrics;
+use crate::node::{KUBELET_ROOT, Node};
+use crate::process::{PATH, Process};
+use crate::wait;
+
+/// The agent's default, which is free in the node's network namespace.
+pub const LISTEN: &str = "127.0.0.1:9847";
+/// The name of the node's log that holds the agent's stderr.
+pub const LOG: &str = "mountscope";
+/// The one setting that reaches the agent, so that the same tests cover each set of hooks.
+const HOOKS_VARIABLE: &str = "MOUNTSCOPE_HOOKS";
+
+/// The binary under test.
+#[derive(Clone)]
+pub struct Mountscope {
+    node: Node,
+    path: PathBuf,
+}
+
+impl Mountscope {
+    /// At `path`, else at `MOUNTSCOPE_BIN`, else beside `test-node`.
+    pub fn locate(node: &Node, path: Option<PathBuf>) -> Result<Self> {
+        let path = (path.or_else(|| env::var_os("MOUNTSCOPE_BIN").map(PathBuf::from)))
+            .unwrap_or_else(|| node.binary().with_file_name("mountscope"));
+        let missing = || format!("{} is missing: run `cargo build`", path.display());
+        Ok(Self { node: node.clone(), path: path.canonicalize().with_context(missing)? })
+    }
+
+    /// A command that none of the user's settings or credentials reach.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(args);
+        with_bare_environment(command)
+    }
+
+    /// The same as root with no capability at all, as in a pod that asked for none.
+    pub fn unprivileged_command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new("setpriv");
+        command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(&self.path).args(args);
+        with_bare_environment(command)
+    }
+
+    /// Starts the agent on the node's kubelet folder, and waits until it is ready.
+    pub fn start(&self, flags: &[&str]) -> Result<Agent> {
+        self.start_with_only(&[&["--kubelet-root", KUBELET_ROOT], flags].concat())
+    }
+
+    pub fn start_with_only(&self, flags: &[&str]) -> Result<Agent> {
+        let mut command = self.command(&["run"]);
+        command.args(flags).stdout(Stdio::piped()).stderr(self.node.open_log(LOG)?);
+        let mut process = Process::spawn(&mut command)?;
+        let stdout = process.child.stdout.take().context("no stdout")?;
+        let mut log = self.node.open_log("events")?;
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            for line in BufReader::new(stdout).lines().map_while(Result::ok) {
+                let _ = sender.send((Instant::now(), line.clone()));
+                let _ = writeln!(log, "{line}");
+            }
+        });
+        process.await_ready("the agent to be ready", || get("/readyz").is_ok())?;
+        Ok(Agent { process, lines, seen: Vec::new() })
+    }
+}
+
+fn with_bare_environment(mut command: Command) -> Command {
+    command.env_clear().env("PATH", PATH).stdin(Stdio::null());
+    command.envs(env::var_os(HOOKS_VARIABLE).map(|hooks| (HOOKS_VARIABLE, hooks)));
+    command
+}
+
+/// A running `mountscope run`, killed on drop.
+pub struct Agent {
+    pub process: Process,
+    lines: Receiver<(Instant, String)>,
+    seen: Vec<(Instant, Event)>,
+}
+
+impl Agent {
+    /// Every event so far.
+    pub fn events(&mut self) -> Result<Vec<Event>> {
+        self.receive()?;
+        Ok(self.seen.iter().map(|(_, event)| event.clone()).collect())
+    }
+
+    /// The first event that matches, past or future.
+    pub fn await_event(&mut self, what: &str, matches: impl Fn(&Event) -> bool) -> Result<Event> {
+        Ok(self.await_arrival(what, matches)?.1)
+    }
+
+    /// The same, with the time at which its line was read.
+    pub fn await_arrival(
+        &mut self,
+        what: &str,
+        matches: impl Fn(&Event) -> bool,
+    ) -> Result<(Instant, Event)> {
+        wait::for_some(what, || {
+            self.process.ensure_running()?;
+            self.receive()?;
+            Ok(self.seen.iter().find(|(_, event)| matches(event)).cloned())
+        })
+    }
+
+    pub fn metrics(&self) -> Result<Metrics> {
+        get("/metrics").map(Metrics)
+    }
+
+    /// Waits until [`Metrics::sum`] is exactly `expected`.
+    pub fn await_metric(&self, name: &str, labels: &[(&str, &str)], expected: u32) -> Result<()> {
+        let mut last = f64::NAN;
+        wait::until(&format!("{name}{labels:?} to be {expected}"), || {
+            last = self.metrics()?.sum(name, labels);
+            Ok(last == f64::from(expected))
+        })
+        .with_context(|| format!("{name} is {last}"))
+    }
+
+    /// Sends SIGTERM, requires a clean exit, and gives every event of the run.
+    pub fn stop(&mut self) -> Result<Vec<Event>> {
+        self.process.ensure_running()?;
+        self.process.signal(Signal::SIGTERM)?;
+        let status = self.process.await_exit()?;
+        ensure!(status.success(), "the agent answered SIGTERM with {status}");
+        for (time, line) in &self.lines {
+            self.seen.push((time, Event::parse(&line)?));
+        }
+        self.events()
+    }
+
+    fn receive(&mut self) -> Result<()> {
+        for (time, line) in self.lines.try_iter() {
+            self.seen.push((time, Event::parse(&line)?));
+        }
+        Ok(())
+    }
+}
+
+/// The body of a page of the agent's, if it answers 200.
+pub fn get(path: &str) -> Result<String> {
+    let config = ureq::Agent::config_builder().proxy(None);
+    let client = config.timeout_global(Some(wait::patience())).build().new_agent();
+    Ok(client.get(format!("http://{LISTEN}{path}")).call()?.body_mut().read_to_string()?)
+}

@@ -1,0 +1,37 @@
+//! The commands that people run. Each gets a node of its own.
+
+pub mod demo;
+pub mod latency;
+pub mod sample;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::Result;
+use test_node::agent::Mountscope;
+use test_node::node::{Node, isolation};
+
+#[derive(clap::Args)]
+pub struct AgentPath {
+    /// The mountscope binary [default: MOUNTSCOPE_BIN, or the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    agent: Option<PathBuf>,
+}
+
+/// Runs this program again on a new node, where it does `job`. Gives the exit code.
+pub fn on_new_node(
+    path: AgentPath,
+    job: impl FnOnce(&Node, &Mountscope) -> Result<()>,
+) -> Result<u8> {
+    if let Some(node) = Node::current() {
+        job(&node, &Mountscope::locate(&node, path.agent)?).inspect_err(|_| node.print_logs())?;
+        return Ok(0);
+    }
+    let binary = env::current_exe()?;
+    let output = isolation::run(&binary, |command| {
+        command.arg(&binary).args(env::args_os().skip(1));
+        command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
+    })?;
+    Ok(u8::from(!output.status.success()))
+}

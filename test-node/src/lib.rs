@@ -1,0 +1,20 @@
+//! A throw-away node on which CSI mounts really happen, and really fail.
+//!
+//! [`node`] makes the namespaces, disks and containers, [`plugin`] is the driver that runs in them,
+//! [`kubelet`] calls it, and [`agent`] runs mountscope beside them as a black box.
+
+pub mod agent;
+pub mod founding;
+pub mod kubelet;
+pub mod mount_table;
+pub mod node;
+pub mod plugin;
+pub mod process;
+pub mod services;
+pub mod wait;
+
+/// Messages and services generated from `proto/csi.proto`.
+#[expect(unused_qualifications, clippy::allow_attributes_without_reason, reason = "generated")]
+pub mod csi {
+    tonic::include_proto!("csi.v1");
+}

@@ -1,0 +1,105 @@
+//! The ways in which real drivers differ, or go wrong, chosen for each volume.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+const CONTEXT_KEY: &str = "quirks";
+
+/// Who makes the mount syscalls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum MountApi {
+    /// mount(8) and umount(8).
+    #[default]
+    Helper,
+    /// The plugin, with mount(2).
+    Classic,
+    /// The plugin, with fsopen(2) and its kin.
+    New,
+}
+
+/// How helpers are started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Launcher {
+    /// Looked up on PATH first, as Go does: a missing program leaves no execve.
+    #[default]
+    LookPath,
+    /// Straight from `/usr/sbin`, if it is not found.
+    Unchecked,
+    /// In the node's mount namespace.
+    Nsenter,
+    SystemdRun,
+}
+
+/// What is mounted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// The volume's device, probed and formatted first.
+    #[default]
+    Device,
+    /// This, as it is: a server's export, a folder to bind.
+    Named(String),
+    /// A FUSE daemon that runs for as long as the mount lives.
+    Fuse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Staging {
+    #[default]
+    AtPath,
+    /// In a folder named after the volume, as Ceph RBD does.
+    BelowPath,
+    /// Stage succeeds without a mount, and publish does all the work.
+    Nothing,
+}
+
+/// What the plugin does before it turns to the source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Prelude {
+    /// Blocks on a gate, with no helper running.
+    Wait(PathBuf),
+    /// Runs a helper, and fails if that does.
+    Run(Vec<String>),
+    /// Starts a helper that runs until the volume is unstaged, like a tunnel.
+    Companion(Vec<String>),
+    /// Gives a helper every secret, context value and mount flag, and quotes it all on failure.
+    Leak(String),
+    /// Fails with this text.
+    Fail(String),
+    /// Fills this many mebibytes of memory.
+    Allocate(usize),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quirks {
+    pub mount_api: MountApi,
+    pub launcher: Launcher,
+    pub source: Source,
+    pub staging: Staging,
+    pub prelude: Option<Prelude>,
+    /// A gate between blkid and whatever follows it.
+    pub wait_after_probe: Option<PathBuf>,
+    pub mkfs_options: Vec<String>,
+    /// A mount option to try first, and to do without if the mount fails.
+    pub optional_flag: Option<String>,
+    pub publish_mounts_nothing: bool,
+    /// Publish does not check whether the target is mounted already.
+    pub publish_mounts_again: bool,
+    /// Unpublish and unstage answer OK and do nothing.
+    pub never_unmounts: bool,
+}
+
+impl Quirks {
+    pub fn write_to(&self, context: &mut HashMap<String, String>) -> serde_json::Result<()> {
+        if *self != Self::default() {
+            context.insert(CONTEXT_KEY.into(), serde_json::to_string(self)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_from(context: &mut HashMap<String, String>) -> serde_json::Result<Self> {
+        let text = context.remove(CONTEXT_KEY);
+        text.map_or_else(|| Ok(Self::default()), |text| serde_json::from_str(&text))
+    }
+}

@@ -1,0 +1,148 @@
+//! The plugin's gRPC side.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::sys::statvfs::statvfs;
+use tokio::net::UnixListener;
+use tokio::sync::Mutex;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::Server;
+use tonic::{Request, Response, Status};
+
+use super::volume::{Description, Volume};
+use crate::csi::capabilities::{Capability, Rpc, Type};
+use crate::csi::identity_server::{Identity, IdentityServer};
+use crate::csi::node_server::{Node, NodeServer};
+use crate::csi::stats::Usage;
+use crate::csi::{
+    Capabilities, Empty, PathRequest, PluginInfo, PublishRequest, StageRequest, Stats,
+};
+
+const UNIT_BYTES: i32 = 1;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tokio::main(worker_threads = 2)]
+pub async fn serve(name: String, socket: &Path, stages: bool) -> anyhow::Result<()> {
+    let plugin = Arc::new(Plugin { name, stages, volumes: Mutex::default() });
+    Server::builder()
+        .add_service(IdentityServer::from_arc(plugin.clone()))
+        .add_service(NodeServer::from_arc(plugin))
+        .serve_with_incoming(UnixListenerStream::new(UnixListener::bind(socket)?))
+        .await?;
+    Ok(())
+}
+
+struct Plugin {
+    name: String,
+    stages: bool,
+    volumes: Mutex<HashMap<String, Arc<Mutex<Volume>>>>,
+}
+
+impl Plugin {
+    /// Runs `work` under the volume's lock, which it keeps even if the caller gives up.
+    async fn operate(
+        &self,
+        verb: &'static str,
+        PathRequest { volume_id, path }: PathRequest,
+        work: impl FnOnce(&mut Volume, &str) -> anyhow::Result<()> + Send + 'static,
+    ) -> Reply<Empty> {
+        let new = || Arc::new(Mutex::new(Volume::new(&volume_id)));
+        let entry = self.volumes.lock().await.entry(volume_id.clone()).or_insert_with(new).clone();
+        let mut volume = entry.try_lock_owned().map_err(|_| {
+            Status::aborted(format!("an operation on volume {volume_id} is already in progress"))
+        })?;
+        let task = tokio::task::spawn_blocking(move || {
+            work(&mut volume, &path).map_err(|error| {
+                eprintln!("{verb} {volume_id}: {error:#}");
+                Status::internal(volume.excuse(verb, &path, &error))
+            })
+        });
+        task.await.map_err(|panic| Status::unknown(panic.to_string()))??;
+        Ok(Response::new(Empty {}))
+    }
+}
+
+#[tonic::async_trait]
+impl Identity for Plugin {
+    async fn get_plugin_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
+        Ok(Response::new(PluginInfo { name: self.name.clone(), vendor_version: "1.0".into() }))
+    }
+
+    async fn probe(&self, _: Request<Empty>) -> Reply<Empty> {
+        Ok(Response::new(Empty {}))
+    }
+}
+
+#[tonic::async_trait]
+impl Node for Plugin {
+    async fn node_get_capabilities(&self, _: Request<Empty>) -> Reply<Capabilities> {
+        let capabilities = [Type::GetVolumeStats, Type::ExpandVolume]
+            .into_iter()
+            .chain(self.stages.then_some(Type::StageUnstageVolume))
+            .map(|kind| Capability { rpc: Some(Rpc { r#type: kind.into() }) })
+            .collect();
+        Ok(Response::new(Capabilities { capabilities }))
+    }
+
+    async fn node_stage_volume(&self, request: Request<StageRequest>) -> Reply<Empty> {
+        let request = request.into_inner();
+        let place = PathRequest { volume_id: request.volume_id, path: request.staging_target_path };
+        let work = move |volume: &mut Volume, staging: &str| {
+            volume.describe(Description {
+                publish_context: request.publish_context,
+                volume_context: request.volume_context,
+                secrets: request.secrets,
+                capability: request.volume_capability,
+            })?;
+            volume.stage(staging)
+        };
+        self.operate("stage", place, work).await
+    }
+
+    async fn node_publish_volume(&self, request: Request<PublishRequest>) -> Reply<Empty> {
+        let PublishRequest {
+            volume_id,
+            publish_context,
+            staging_target_path: staging,
+            target_path: path,
+            volume_capability: capability,
+            secrets,
+            volume_context,
+        } = request.into_inner();
+        let work = move |volume: &mut Volume, target: &str| {
+            volume.describe(Description {
+                publish_context,
+                volume_context,
+                secrets,
+                capability,
+            })?;
+            volume.publish(&staging, target)
+        };
+        self.operate("publish", PathRequest { volume_id, path }, work).await
+    }
+
+    async fn node_unpublish_volume(&self, request: Request<PathRequest>) -> Reply<Empty> {
+        self.operate("unpublish", request.into_inner(), |volume, path| volume.unpublish(path)).await
+    }
+
+    async fn node_unstage_volume(&self, request: Request<PathRequest>) -> Reply<Empty> {
+        self.operate("unstage", request.into_inner(), Volume::unstage).await
+    }
+
+    async fn node_expand_volume(&self, request: Request<PathRequest>) -> Reply<Empty> {
+        self.operate("expand", request.into_inner(), |volume, path| volume.expand(path)).await
+    }
+
+    async fn node_get_volume_stats(&self, request: Request<PathRequest>) -> Reply<Stats> {
+        let path = request.into_inner().path;
+        let counts = tokio::task::block_in_place(|| statvfs(path.as_str())).map_err(|errno| {
+            Status::internal(format!("statfs {path}: {}", errno.desc().to_lowercase()))
+        })?;
+        let bytes = |blocks: u64| (blocks * counts.fragment_size()).cast_signed();
+        let (available, total) = (bytes(counts.blocks_available()), bytes(counts.blocks()));
+        Ok(Response::new(Stats { usage: vec![Usage { available, total, unit: UNIT_BYTES }] }))
+    }
+}

@@ -1,0 +1,47 @@
+//! Failures for which no rule knows the reason.
+
+use test_node::node::DriverSpec;
+use test_node::plugin::{MountApi, Prelude};
+
+use crate::harness::*;
+
+#[test]
+fn a_mount_that_fails_for_no_known_reason_gives_its_errno() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let volume =
+            sourced_volume("odd", "ext4", "/dev/zero")?.quirk(|q| q.mount_api = MountApi::Classic);
+        let event = rig.failed_mount(&volume, "mount_failed")?;
+        assert_eq!(event.syscall("mount", Some("ENOTBLK"))?.source, "/dev/zero");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_unknown_helper_that_fails_gives_its_exit_code_and_output() {
+    isolated(|node| {
+        let script = "echo 'the array is in a mood' >&2; exit 7";
+        let mut rig =
+            Rig::with(node, &DriverSpec::default().with_program("arrayctl", script), &[])?;
+        let volume = volume_needing(node, &["arrayctl", "connect"])?;
+        let event = rig.failed_mount(&volume, "helper_failed")?;
+        assert_summary_names(&event, "arrayctl");
+        let helper = event.exec("arrayctl")?;
+        assert_eq!((helper.exit_code, &helper.args), (Some(7), &strings(&["connect"])));
+        assert!(helper.output.contains("the array is in a mood"));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failure_with_no_step_gives_the_plugins_text() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let reason = Prelude::Fail("the licence is 100% used up".into());
+        let volume = blank_volume(node, "licensed")?.quirk(|q| q.prelude = Some(reason));
+        let event = rig.failed_mount(&volume, "plugin_error")?;
+        assert_eq!(event.call()?.message, "the licence is 100% used up");
+        assert!(event.steps.is_empty(), "{}", event.line);
+        Ok(())
+    });
+}

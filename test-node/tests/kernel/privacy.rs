@@ -1,0 +1,179 @@
+//! What the agent must not capture, and must not repeat.
+
+use std::io::{self, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::{fs, thread};
+
+use anyhow::Result;
+use test_node::agent;
+use test_node::csi::Empty;
+use test_node::kubelet::Volume;
+use test_node::node::{DriverSpec, KUBELET_ROOT, Node};
+use test_node::plugin::{Lookup, Prelude};
+use test_node::{founding, wait};
+use tonic::Code;
+
+use crate::harness::*;
+
+/// Part of every planted secret.
+const CANARY: &str = "canary";
+
+fn with_secrets(mut volume: Volume) -> Volume {
+    let tokens = r#"{"vault":{"token":"ey.canary-bearer-4.sig"}}"#;
+    volume.secrets.insert("innocent".into(), "canary-from-secrets-1".into());
+    volume.volume_context.extend([
+        ("apiToken".into(), "canary-from-context-2".into()),
+        ("endpoint".into(), "https://admin:canary-in-url-3@array.example.org/".into()),
+        ("csi.storage.k8s.io/serviceAccount.tokens".into(), tokens.into()),
+    ]);
+    volume.flag("password=canary-from-flags-5")
+}
+
+#[test]
+fn secrets_appear_in_no_output_even_when_the_plugin_repeats_them() {
+    isolated(|node| {
+        // In two writes, so that a secret spans them.
+        let script =
+            r#"all="$*"; printf 'refused: %s' "${all%%ry-*}"; echo "ry-${all#*ry-}"; exit 1"#;
+        let spec = DriverSpec::default().with_program("array-login", script);
+        let mut rig = Rig::with(node, &spec, &["--record", RECORDING])?;
+        let _watches = [rig.watch(node, "json")?, rig.watch(node, "text")?];
+
+        let leak = Prelude::Leak("array-login".into());
+        let leaky = with_secrets(blank_volume(node, "leaky")?).quirk(|q| q.prelude = Some(leak));
+        let status = refusal(rig.kubelet.mount(&leaky), Code::Internal)?;
+        assert_eq!(status.message().matches(CANARY).count(), 10);
+        let event = rig.first_event(&leaky, "failed", "helper_failed")?;
+        let login = event.exec("array-login")?;
+        for redacted in [&login.args.join(" "), &login.output, &event.call()?.message] {
+            assert!(redacted.contains("<redacted>"), "{redacted}");
+        }
+
+        // Here the flag reaches mount's argv and the kernel.
+        let flagged = with_secrets(blank_volume(node, "flagged")?);
+        refusal(rig.kubelet.mount(&flagged), Code::Internal)?;
+        let event = rig.agent.await_event("the mount", |event| event.volume.id == flagged.id)?;
+        assert!(event.syscall("mount", Some("EINVAL"))?.options.contains("password=<redacted>"));
+        wait::until("watch", || Ok(node.read_log("watch-json")?.contains(&event.incident)))?;
+
+        let mut outputs = vec![rig.agent.metrics()?.0];
+        for format in ["text", "json"] {
+            outputs.push(node.read_log(&format!("watch-{format}"))?);
+            outputs.push(rig.ask(&["status", "--output", format])?);
+            outputs.push(rig.ask(&["explain", &leaky.id, "--output", format])?);
+            outputs.push(rig.ask(&["explain", &flagged.id, "--output", format])?);
+        }
+        outputs.extend(rig.agent.stop()?.into_iter().map(|event| event.line));
+        outputs.push(node.read_log(agent::LOG)?);
+        outputs.push(String::from_utf8_lossy(&fs::read(RECORDING)?).into());
+        outputs.push(rig.ask(&["replay", RECORDING])?);
+        for line in outputs.iter().flat_map(|output| output.lines()) {
+            assert!(!line.contains(CANARY), "leaked: {line}");
+        }
+        Ok(())
+    });
+}
+
+/// The bytes captured up to now. A call that is seen shows that nothing older is on its way.
+fn captured_bytes(rig: &Rig) -> Result<f64> {
+    let probes = rig.agent.metrics()?.sum("csi_calls_total", &[("method", "Probe")]);
+    let Empty {} = rig.kubelet.call("/csi.v1.Identity/Probe", Empty {})?;
+    rig.await_calls("Probe", "OK", probes as u32 + 1)?;
+    Ok(rig.agent.metrics()?.sum("captured_bytes_total", &[]))
+}
+
+fn fail_a_mount_behind(node: &Node, spec: &DriverSpec) -> Result<()> {
+    let volume = founding::blank_read_only(node, "unseen", Lookup::Path)?;
+    refusal(spec.start(node)?.kubelet().stage(&volume), Code::Internal).map(drop)
+}
+
+#[test]
+fn no_byte_of_a_socket_in_a_pods_folder_reaches_the_agent() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        assert!(captured_bytes(&rig)? > 0.0);
+        rig.assert_quiet()?;
+        let before = rig.agent.metrics()?.sum("captured_bytes_total", &[]);
+
+        // The second is dressed up as kubelet's own folder.
+        let volumes = rig.kubelet.pod_folder(&Volume::new("tenant")?).join("volumes");
+        for folder in ["kubernetes.io~empty-dir/sockets", "kubernetes.io~empty-dir/plugins/driver"]
+        {
+            let socket_folder = volumes.join(folder);
+            fail_a_mount_behind(node, &DriverSpec { socket_folder, ..DriverSpec::new("tenant") })?;
+        }
+        rig.assert_quiet()?;
+        assert_eq!(rig.agent.metrics()?.sum("captured_bytes_total", &[]), before);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_socket_in_the_plugins_folder_that_is_not_grpc_is_let_go() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let socket = Path::new(KUBELET_ROOT).join("plugins/admin.sock");
+        let listener = UnixListener::bind(&socket)?;
+        let mut client = UnixStream::connect(&socket)?;
+        let (mut server, _) = listener.accept()?;
+        thread::spawn(move || io::copy(&mut server, &mut io::sink()));
+
+        client.write_all(b"POST /upload HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
+        rig.assert_quiet()?;
+        let before = captured_bytes(&rig)?;
+        let chunk = [b'x'; 4096];
+        (0..256).try_for_each(|_| client.write_all(&chunk))?;
+        let added = captured_bytes(&rig)? - before;
+        assert!(added < chunk.len() as f64, "{added} bytes were captured");
+        Ok(())
+    });
+}
+
+#[test]
+fn nothing_of_an_excluded_driver_is_captured() {
+    isolated(|node| {
+        let excluded = DriverSpec::new("vault.example.org");
+        let mut rig =
+            Rig::with(node, &DriverSpec::default(), &["--exclude-driver", &excluded.name])?;
+        let vault = excluded.start(node)?;
+        // The agent has to learn the name before it can exclude the socket.
+        rig.assert_quiet()?;
+        let before = rig.agent.metrics()?.sum("captured_bytes_total", &[]);
+
+        let unseen = founding::partitioned(node, "unseen", Lookup::Path)?;
+        refusal(vault.kubelet().stage(&unseen), Code::Internal)?;
+        rig.assert_quiet()?;
+        let metrics = rig.agent.metrics()?;
+        assert_eq!(metrics.sum("captured_bytes_total", &[]), before);
+        assert_eq!(metrics.sum("csi_calls_total", &[("method", "NodeStageVolume")]), 0.0);
+
+        let seen = founding::partitioned(node, "seen", Lookup::Path)?;
+        rig.failed_mount(&seen, "partitioned_device").map(drop)
+    });
+}
+
+#[test]
+fn minimal_evidence_names_the_cause_without_values_output_or_the_plugins_text() {
+    isolated(|node| {
+        let spec = DriverSpec::default().with_program("arrayctl", "echo canary-output; exit 1");
+        let mut rig = Rig::with(node, &spec, &["--evidence", "minimal", "--record", RECORDING])?;
+        let split = founding::partitioned(node, "split", Lookup::Path)?.flag("commit=86413");
+        let helped = volume_needing(node, &["arrayctl", "--pool=canary-option", "canary-word"])?;
+        let excuse = Prelude::Fail("canary-text".into());
+        let refused = blank_volume(node, "refused")?.quirk(|q| q.prelude = Some(excuse));
+        for (volume, cause) in
+            [(&split, "partitioned_device"), (&helped, "helper_failed"), (&refused, "plugin_error")]
+        {
+            refusal(rig.kubelet.mount(volume), Code::Internal)?;
+            rig.first_event(volume, "failed", cause)?;
+        }
+
+        let mut outputs: Vec<_> = rig.agent.stop()?.into_iter().map(|event| event.line).collect();
+        outputs.push(String::from_utf8_lossy(&fs::read(RECORDING)?).into());
+        for line in outputs.iter().flat_map(|output| output.lines()) {
+            assert!(!line.contains(CANARY) && !line.contains("=86413"), "not minimal: {line}");
+        }
+        Ok(())
+    });
+}
