@@ -105,6 +105,8 @@ fn make_devices() -> Result<()> {
         let mode = Mode::from_bits_truncate(0o644);
         mknod(&dev.join(name), SFlag::S_IFCHR, mode, makedev(major, minor))?;
     }
+    mount_new("devpts", &dev.join("pts"), "ptmxmode=600")?;
+    symlink("pts/ptmx", dev.join("ptmx"))?;
     Ok(symlink("/proc/self/fd", dev.join("fd"))?)
 }
 

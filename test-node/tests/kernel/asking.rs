@@ -1,15 +1,17 @@
 //! `status`, `explain`, `watch` and `check`.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
+use nix::pty::openpty;
 use serde_json::Value;
 use test_node::agent::{Event, Mountscope};
 use test_node::kubelet::Volume;
 use test_node::node::DriverSpec;
 use test_node::plugin::Lookup;
-use test_node::process::run;
+use test_node::process::{Process, run};
 use test_node::{founding, wait};
 
 use crate::harness::*;
@@ -23,7 +25,7 @@ fn entry<'a>(list: &'a Value, volume: &Volume) -> Result<&'a Value> {
     found.with_context(|| format!("{} is not in {list}", volume.pv))
 }
 
-/// Wrapped text as one line.
+/// Without white space, so that it does not matter where lines were broken.
 fn unwrapped(text: &str) -> String {
     text.split_whitespace().collect()
 }
@@ -113,6 +115,25 @@ fn explain_gives_verdict_then_advice_then_timeline_in_80_plain_columns() {
             (_, rest) =
                 found.with_context(|| format!("{part:?} is missing or early in:\n{page}"))?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn explain_is_coloured_on_a_terminal() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let volume = founding::blank_read_only(node, "blank", Lookup::Path)?;
+        rig.failed_mount(&volume, "unformatted_read_only")?;
+        let terminal = openpty(None, None)?;
+        let mut explain = rig.mountscope.command(&["explain", &volume.id]);
+        let _explain = Process::spawn(explain.env("TERM", "xterm").stdout(terminal.slave))?;
+        drop(explain);
+        let mut page = Vec::new();
+        // A terminal ends with EIO.
+        let _ = File::from(terminal.master).read_to_end(&mut page);
+        let page = String::from_utf8(page)?;
+        assert!(page.contains("\x1b[") && page.contains("unformatted_read_only"), "{page:?}");
         Ok(())
     });
 }

@@ -1,6 +1,7 @@
 //! What every test needs: a node, a driver and the agent, and the words to judge events with.
 
 use std::any::type_name;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::{self, Command};
 use std::thread::{self, JoinHandle};
@@ -55,11 +56,13 @@ fn run_here(node: &Node, body: impl FnOnce(&Node) -> Result<()>) {
         watched.print_logs();
         process::exit(1);
     });
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| body(node).unwrap()));
-    if outcome.is_err() {
-        node.print_logs();
-        process::exit(1);
+    match panic::catch_unwind(AssertUnwindSafe(|| body(node))) {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => eprintln!("error: {error:?}"),
+        Err(_already_printed) => {}
     }
+    node.print_logs();
+    process::exit(1);
 }
 
 /// The agent, and one driver that started after it.

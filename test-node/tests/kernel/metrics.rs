@@ -1,6 +1,15 @@
 //! What a scrape shows.
 
-use test_node::csi::Empty;
+use std::ffi::CStr;
+use std::fs;
+
+use nix::errno::Errno;
+use nix::libc::{AT_FDCWD, MOUNT_ATTR_RDONLY, SYS_mount_setattr, syscall};
+use nix::sys::signal::Signal;
+use rustix::fs::CWD;
+use rustix::mount::*;
+use test_node::agent::Mountscope;
+use test_node::csi::{Empty, PathRequest, Stats};
 use test_node::founding;
 use test_node::kubelet::Volume;
 use test_node::node::DriverSpec;
@@ -83,5 +92,58 @@ fn two_drivers_with_the_same_socket_name_are_told_apart() {
             &[("driver", &other.name), ("method", "Probe")],
             1,
         )
+    });
+}
+
+#[expect(unsafe_code, reason = "no crate in use wraps this syscall")]
+fn make_read_only(path: &CStr) -> nix::Result<()> {
+    let attributes: [u64; 4] = [MOUNT_ATTR_RDONLY, 0, 0, 0];
+    let (pointer, size) = (attributes.as_ptr(), size_of_val(&attributes));
+    // SAFETY: the kernel reads the string and `size` bytes, laid out as its `mount_attr`.
+    let result = unsafe { syscall(SYS_mount_setattr, AT_FDCWD, path.as_ptr(), 0, pointer, size) };
+    Errno::result(result).map(drop)
+}
+
+#[test]
+fn every_mount_syscall_is_counted_whoever_makes_it() {
+    isolated(|node| {
+        let agent = Mountscope::locate(node, None)?.start(&[])?;
+        let path = c"/run/scratch";
+        fs::create_dir(path.to_str()?)?;
+        let context = fsopen("tmpfs", FsOpenFlags::empty())?;
+        fsconfig_create(&context)?;
+        let tree = fsmount(&context, FsMountFlags::empty(), MountAttrFlags::empty())?;
+        move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        fspick(CWD, path, FsPickFlags::empty())?;
+        open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE)?;
+        make_read_only(path)?;
+        mount_bind(path, path)?;
+        unmount(path, UnmountFlags::empty())?;
+
+        let names =
+            "fsopen fsconfig fsmount move_mount fspick open_tree mount_setattr mount umount2";
+        for name in names.split(' ') {
+            let labels = [("syscall", name), ("errno", "OK")];
+            wait::until(name, || Ok(agent.metrics()?.sum("mount_syscalls_total", &labels) > 0.0))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn records_that_overflow_the_ring_are_counted_and_later_calls_are_still_explained() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let padding = PathRequest { volume_id: "x".repeat(1 << 20), path: "/".into() };
+        rig.agent.process.freeze()?;
+        for _ in 0..16 {
+            let _: Stats = rig.kubelet.call("/csi.v1.Node/NodeGetVolumeStats", padding.clone())?;
+        }
+        rig.agent.process.signal(Signal::SIGCONT)?;
+        wait::until("the loss", || Ok(rig.agent.metrics()?.sum("lost_total", &[]) > 0.0))?;
+
+        rig.assert_quiet()?;
+        let volume = founding::partitioned(node, "split", Lookup::Path)?;
+        rig.failed_mount(&volume, "partitioned_device").map(drop)
     });
 }

@@ -1,5 +1,6 @@
 //! Calls that hang, and callers that give up.
 
+use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -128,6 +129,23 @@ fn retries_that_are_aborted_fold_into_the_hang_which_ends_when_the_volume_mounts
         rig.agent.await_metric("failures_total", &[], 1)?;
         assert_eq!(rig.agent.stop()?.len(), 2);
         Ok(())
+    });
+}
+
+#[test]
+fn a_hang_ends_when_its_pod_is_given_up() {
+    isolated(|node| {
+        let mut gate = node.gate("mkfs")?;
+        let spec = DriverSpec { stages: false, ..DriverSpec::default().with_slow_mkfs(&gate) };
+        let mut rig = Rig::with(node, &spec, &[])?;
+        let volume = blank_volume(node, "unwanted")?;
+        let call = rig.kubelet.begin(Kubelet::publish, &volume);
+        gate.await_arrival()?;
+        rig.kubelet.cancel();
+        refusal(finish(call), Code::Cancelled)?;
+        let incident = rig.first_event(&volume, "stalled", "helper_stalled")?;
+        fs::remove_dir_all(rig.kubelet.pod_folder(&volume))?;
+        rig.assert_resolved(&incident, "workload_gone")
     });
 }
 

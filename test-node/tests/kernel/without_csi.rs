@@ -1,8 +1,8 @@
 //! Mounts that kubelet makes by itself.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, thread};
 
 use anyhow::Result;
 use test_node::agent::Event;
@@ -62,9 +62,9 @@ fn a_hung_in_tree_mount_is_mount_stalled() {
         let mut rig = Rig::impatient(node, &DriverSpec::default())?;
         let volume = Volume::new("share")?;
         let target = in_tree_folder(&rig, &volume, "nfs")?;
-        // The kernel looks up the source as a device, in a file system that does not answer.
         let (_daemon, folder) = frozen_folder(node)?;
-        let _mount = node.spawn("mount", &mut mount(&["-t", "ext4", &folder], &target))?;
+        // Not through mount(8), which would hang on a look at the folder before its syscall.
+        thread::spawn(move || rustix::mount::mount_bind(folder, target));
         let event = event_of_pod(&mut rig, &volume, "stalled", "mount_stalled")?;
         assert_eq!(event.volume.driver, "kubernetes.io/nfs");
         assert!(event.syscall("mount", None)?.running);
