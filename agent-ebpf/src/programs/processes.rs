@@ -22,7 +22,8 @@ pub fn current() -> Option<&'static mut Process> {
 pub fn current_or_new() -> Option<&'static mut Process> {
     current().or_else(|| {
         // Another thread may have added it since.
-        let inserted = PROCESSES.insert(kernel::process_id(), Process::zeroed(), BPF_NOEXIST.into());
+        let inserted =
+            PROCESSES.insert(kernel::process_id(), Process::zeroed(), BPF_NOEXIST.into());
         current().or_else(|| count_if_full(inserted).and(None))
     })
 }

@@ -1,0 +1,240 @@
+//! From the gRPC calls of a connection to observations of CSI calls and of plugin registration.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::sink::Sink;
+use super::sockets::{Sockets, Use};
+use crate::model::csi::{Code, Outcome, Request};
+use crate::model::loss::Loss;
+use crate::model::observation::{CallBegan, CallId, Observation, PluginId, Process};
+use crate::model::time::Moment;
+use crate::wire::{Body, End, Rpc, Side, messages};
+
+const MESSAGE_BYTES: usize = 2048;
+const GET_INFO: &str = "/pluginregistration.Registration/GetInfo";
+const NOTIFY: &str = "/pluginregistration.Registration/NotifyRegistrationStatus";
+/// After a request that could not be read, unless its reply comes sooner.
+const DISTRUST: Duration = Duration::from_mins(10);
+
+/// The connection carries nothing that the agent may read.
+#[derive(Clone, Copy)]
+pub struct Unwanted;
+
+struct Open {
+    /// `None` for the agent's own question.
+    call: Option<CallId>,
+    identity: Identity,
+    /// The caller's clock started before the request was written.
+    near_deadline: Option<Moment>,
+    unreadable: bool,
+}
+
+/// The socket, method and volume: what a proxy's call has in common with the one it passes on.
+type Identity = (PluginId, String, String);
+
+/// What is known of one connection.
+pub struct Link {
+    pub socket: PluginId,
+    /// The client and the server.
+    pub processes: [Process; 2],
+    open: BTreeMap<u32, Open>,
+    asked_for_info: Option<u32>,
+    registering: Option<String>,
+}
+
+impl Link {
+    pub fn new(socket: PluginId) -> Self {
+        Self {
+            socket,
+            processes: Default::default(),
+            open: BTreeMap::new(),
+            asked_for_info: None,
+            registering: None,
+        }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.open.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Calls {
+    in_flight: HashMap<Identity, usize>,
+}
+
+impl Calls {
+    pub fn handle(
+        &mut self,
+        at: Moment,
+        rpc: Rpc,
+        link: &mut Link,
+        sockets: &mut Sockets,
+        sink: &mut Sink,
+    ) -> Result<(), Unwanted> {
+        match rpc {
+            Rpc::Began { stream, path, timeout, body } => match messages::csi_method(&path) {
+                Some(method) => {
+                    let near_deadline = timeout.map(|timeout| at + (timeout - timeout / 10));
+                    if let Some(open) = self.begin(at, method, &body, link, sockets, sink) {
+                        link.open.insert(stream, Open { near_deadline, ..open });
+                    }
+                }
+                None if path == GET_INFO => link.asked_for_info = Some(stream),
+                None if path == NOTIFY => registration_status(at, &body, link, sink),
+                // Drivers serve health checks and extensions beside CSI.
+                None if sockets.get(link.socket).is_some_and(|socket| socket.is_for_csi()) => {}
+                None => return Err(Unwanted),
+            },
+            Rpc::Ended { stream, end } if link.asked_for_info == Some(stream) => {
+                plugin_info(at, &end, link, sink)
+            }
+            Rpc::Ended { stream, end } => {
+                let Some(open) = link.open.remove(&stream) else { return Ok(()) };
+                if let End::Status { body: Body::Message(reply), .. } = &end
+                    && open.identity.1 == "GetPluginInfo"
+                    && let Some(driver) = messages::driver_name(reply)
+                {
+                    sockets.named(at, link.socket, driver, sink);
+                }
+                let trusted_again = open.unreadable && matches!(end, End::Status { .. });
+                let outcome = match end {
+                    // Some servers answer for themselves when the deadline passes.
+                    End::Status { code: Code::CANCELED | Code::DEADLINE_EXCEEDED, .. }
+                        if open.is_due(at) =>
+                    {
+                        Outcome::Abandoned { past_deadline: true }
+                    }
+                    End::Status { code, message, .. } => {
+                        let message = if code == Code::OK { &[][..] } else { &message };
+                        Outcome::Replied {
+                            code,
+                            message: sink.redactor.prose(message, MESSAGE_BYTES),
+                        }
+                    }
+                    End::Reset { by } => open.cut_short(at, by),
+                };
+                self.end(at, open, outcome, link, sink);
+                if trusted_again {
+                    sockets.distrust(link.socket, at, sink);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(
+        &mut self,
+        at: Moment,
+        method: &str,
+        body: &Body,
+        link: &Link,
+        sockets: &mut Sockets,
+        sink: &mut Sink,
+    ) -> Option<Open> {
+        let [caller, server] = link.processes;
+        let plugin = link.socket;
+        let request = match body {
+            Body::Message(bytes) => {
+                messages::request(method, bytes, &mut sink.redactor, plugin, at)
+            }
+            Body::Absent => Some(Request::default()),
+            Body::Unreadable => None,
+        };
+        let unreadable = request.is_none();
+        let request = request.unwrap_or_default();
+        let identity = |socket| (socket, method.to_owned(), request.volume_id.clone());
+        let mut open =
+            Open { call: None, identity: identity(plugin), near_deadline: None, unreadable };
+        if caller.pid == std::process::id() {
+            return Some(open);
+        }
+
+        let passes_on = |front| front != plugin && self.in_flight.contains_key(&identity(front));
+        if caller.id != server.id && sockets.served(caller.id).any(passes_on) {
+            sockets.set_aside(at, plugin, Use::BehindProxy, sink);
+            let backend = sockets.get(plugin)?.server?;
+            if sink.fronts.insert(backend.id, caller.id) != Some(caller.id) {
+                sink.observe(
+                    at,
+                    Observation::PluginRelays { process: caller.id, backend: backend.pid },
+                    None,
+                );
+            }
+        }
+        sockets.carries_csi(at, plugin, sink);
+        if sockets.get(plugin)?.used_for != Use::Plugin {
+            return None;
+        }
+        if method != "GetPluginInfo" {
+            sockets.ask_name(plugin, sink);
+        }
+        if unreadable {
+            sink.lose(at, Loss::Message);
+            sockets.distrust(plugin, at + DISTRUST, sink);
+        }
+        let call = sink.new_call();
+        open.call = Some(call);
+        *self.in_flight.entry(open.identity.clone()).or_default() += 1;
+        let began =
+            CallBegan { call, plugin, method: method.to_owned(), caller, request: request.into() };
+        sink.observe(at, Observation::CallBegan(began), Some(server.id));
+        Some(open)
+    }
+
+    fn end(&mut self, at: Moment, open: Open, outcome: Outcome, link: &Link, sink: &mut Sink) {
+        let Some(call) = open.call else { return };
+        match self.in_flight.get_mut(&open.identity) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.in_flight.remove(&open.identity)),
+        }
+        let server = Some(link.processes[Side::Server as usize].id).filter(|server| server.0 != 0);
+        sink.observe(at, Observation::CallEnded { call, outcome }, server);
+    }
+
+    /// The connection was closed, or can no longer be read.
+    pub fn end_all(
+        &mut self,
+        at: Moment,
+        link: &mut Link,
+        closed_by: Option<Side>,
+        sink: &mut Sink,
+    ) {
+        for open in std::mem::take(&mut link.open).into_values() {
+            let outcome = closed_by.map_or(Outcome::Unseen, |side| open.cut_short(at, side));
+            self.end(at, open, outcome, link, sink);
+        }
+    }
+}
+
+impl Open {
+    fn is_due(&self, at: Moment) -> bool {
+        self.near_deadline.is_some_and(|near| at >= near)
+    }
+
+    /// At a deadline either side may reset the stream, and usually no status crosses the socket.
+    fn cut_short(&self, at: Moment, by: Side) -> Outcome {
+        match (by, self.is_due(at)) {
+            (Side::Server, false) => Outcome::Dropped,
+            (_, past_deadline) => Outcome::Abandoned { past_deadline },
+        }
+    }
+}
+
+fn plugin_info(at: Moment, end: &End, link: &mut Link, sink: &mut Sink) {
+    let End::Status { body: Body::Message(reply), .. } = end else { return };
+    link.registering = messages::registering_driver(reply);
+    if let Some(driver) = link.registering.clone() {
+        sink.observe(at, Observation::Registering { driver }, None);
+    }
+}
+
+fn registration_status(at: Moment, body: &Body, link: &Link, sink: &mut Sink) {
+    if let (Body::Message(status), Some(driver)) = (body, link.registering.clone())
+        && let Some(status) = messages::registration_refusal(status)
+    {
+        let refusal = status.map(|error| sink.redactor.prose(&error, MESSAGE_BYTES));
+        sink.observe(at, Observation::Registered { driver, refusal }, None);
+    }
+}

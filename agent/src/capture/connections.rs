@@ -1,0 +1,186 @@
+//! The captured connections, and the limits on them.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use mountscope_ebpf::record::{CLIENT, Connected, Transfer};
+
+use super::calls::{Calls, Link, Unwanted};
+use super::sink::{Measure, Order, Sink};
+use super::sockets::{Sockets, Use};
+use super::vanishing::Vanishing;
+use crate::kernel::records::Record;
+use crate::model::loss::Loss;
+use crate::model::observation::ProcessId;
+use crate::model::time::Moment;
+use crate::wire::{self, Fault, Side};
+
+/// The kernel's table holds as many.
+const MAX_CONNECTIONS: usize = 4096;
+/// For unfinished requests and header blocks, of all connections together.
+const MAX_BUFFERED_BYTES: usize = 8 << 20;
+/// For this long, a plugin's helpers may repeat the secrets of a request that was lost.
+const DISTRUST_AFTER_GAP: Duration = Duration::from_secs(30);
+
+struct Connection {
+    link: Link,
+    /// The inodes of the client's end and the server's.
+    ends: [Option<u64>; 2],
+    wire: Option<Box<wire::Connection>>,
+    buffered: usize,
+    /// Records that were under way when it was let go of are skipped.
+    let_go: bool,
+    last_active: Moment,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    by_id: HashMap<u64, Connection>,
+    calls: Calls,
+    peers: HashSet<ProcessId>,
+    buffered: usize,
+    vanishing: Vanishing<u64>,
+}
+
+fn side(side: u32) -> Side {
+    if side == CLIENT { Side::Client } else { Side::Server }
+}
+
+impl Connections {
+    pub fn connected(
+        &mut self,
+        record: &Record,
+        connected: Connected,
+        sockets: &mut Sockets,
+        sink: &mut Sink,
+    ) {
+        let (at, process) = (record.at(), record.process());
+        let Some(socket) = sockets.below(at, connected.watch, &record.parts, sink) else {
+            return sink.order(Order::LetGo(connected.end));
+        };
+        if self.by_id.len() >= MAX_CONNECTIONS {
+            self.make_room(at, sink);
+        }
+        let connection = self.by_id.entry(connected.connection).or_insert_with(|| Connection {
+            link: Link::new(socket),
+            ends: [None; 2],
+            wire: None,
+            buffered: 0,
+            let_go: false,
+            last_active: at,
+        });
+        let side = side(connected.side);
+        connection.ends[side as usize] = Some(connected.end);
+        connection.link.processes[side as usize] = process;
+        self.peers.insert(process.id);
+        if side == Side::Server {
+            sockets.served_by(at, socket, process, sink);
+        }
+        if connection.let_go {
+            sink.order(Order::LetGo(connected.end));
+            sockets.carries_other(socket, sink);
+        }
+    }
+
+    /// The quietest quarter goes, so that a flood of connections costs little for each.
+    fn make_room(&mut self, at: Moment, sink: &mut Sink) {
+        let rank = |(id, c): (&u64, &Connection)| {
+            (c.link.has_calls(), c.wire.is_some(), c.last_active, *id)
+        };
+        let mut ranked: Vec<_> = self.by_id.iter().map(rank).collect();
+        ranked.sort_unstable();
+        for (.., id) in ranked.into_iter().take(MAX_CONNECTIONS / 4) {
+            sink.lose(at, Loss::Connection);
+            self.remove(at, id, None, sink);
+        }
+    }
+
+    pub fn sent(
+        &mut self,
+        at: Moment,
+        transfer: Transfer,
+        bytes: &[u8],
+        sockets: &mut Sockets,
+        sink: &mut Sink,
+    ) {
+        sink.measure(Measure::Bytes(bytes.len()));
+        let side = side(transfer.side);
+        let Some(connection) = self.by_id.get_mut(&transfer.connection) else {
+            if side == Side::Client {
+                sink.order(Order::Forget(transfer.connection));
+            }
+            return;
+        };
+        if connection.let_go || transfer.accepted == 0 {
+            return;
+        }
+        connection.last_active = at;
+        let socket = connection.link.socket;
+        let wire = connection.wire.get_or_insert_default();
+        let mut rpcs = Vec::new();
+        let mut fed = wire.feed(side, transfer.offset, bytes, &mut rpcs);
+        self.buffered = self.buffered - connection.buffered + wire.buffered();
+        connection.buffered = wire.buffered();
+        if bytes.len() != transfer.accepted as usize {
+            fed = fed.and(Err(Fault::Gap));
+        } else if self.buffered > MAX_BUFFERED_BYTES && connection.buffered > self.buffered / 64 {
+            fed = fed.and(Err(Fault::TooLarge));
+        }
+        let wanted = rpcs
+            .into_iter()
+            .try_for_each(|rpc| self.calls.handle(at, rpc, &mut connection.link, sockets, sink));
+
+        let used_for = sockets.get(socket).map(|socket| socket.used_for);
+        if fed.is_ok() && wanted.is_ok() && !matches!(used_for, None | Some(Use::Excluded)) {
+            return;
+        }
+        if let (Err(fault), Ok::<_, Unwanted>(())) = (fed, wanted) {
+            tracing::debug!("let go of a connection, as {fault}");
+            sink.lose(at, Loss::Connection);
+            if fault == Fault::Gap {
+                sockets.distrust(socket, at + DISTRUST_AFTER_GAP, sink);
+            }
+        }
+        self.calls.end_all(at, &mut connection.link, None, sink);
+        self.buffered -= std::mem::take(&mut connection.buffered);
+        connection.wire = None;
+        connection.let_go = true;
+        connection.ends.into_iter().flatten().for_each(|end| sink.order(Order::LetGo(end)));
+        sockets.carries_other(socket, sink);
+    }
+
+    pub fn closed(&mut self, at: Moment, transfer: Transfer, sink: &mut Sink) {
+        self.remove(at, transfer.connection, Some(side(transfer.side)), sink);
+    }
+
+    pub fn exited(&mut self, at: Moment, process: ProcessId, sink: &mut Sink) {
+        if !self.peers.remove(&process) {
+            return;
+        }
+        let side_of = |link: &Link| {
+            [Side::Server, Side::Client]
+                .into_iter()
+                .find(|side| link.processes[*side as usize].id == process)
+        };
+        let own: Vec<_> =
+            self.by_id.iter().filter_map(|(id, c)| Some((*id, side_of(&c.link)?))).collect();
+        own.into_iter().for_each(|(id, side)| self.remove(at, id, Some(side), sink));
+    }
+
+    pub fn sweep(&mut self, now: Moment, is_captured: impl Fn(u64) -> bool, sink: &mut Sink) {
+        let is_missing = |c: &Connection| !c.ends.into_iter().flatten().all(&is_captured);
+        let gone = self
+            .vanishing
+            .confirm(self.by_id.iter().filter(|(_, c)| is_missing(c)).map(|(id, _)| *id));
+        gone.into_iter().for_each(|id| self.remove(now, id, None, sink));
+        self.peers =
+            self.by_id.values().flat_map(|c| c.link.processes).map(|process| process.id).collect();
+    }
+
+    fn remove(&mut self, at: Moment, id: u64, closed_by: Option<Side>, sink: &mut Sink) {
+        if let Some(mut connection) = self.by_id.remove(&id) {
+            self.buffered -= connection.buffered;
+            self.calls.end_all(at, &mut connection.link, closed_by, sink);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Programs from their exec to their exit, with what they print.
+
+use std::collections::{BTreeSet, HashMap};
+
+use mountscope_ebpf::record::Executed;
+
+use super::sink::{Measure, Sink};
+use super::vanishing::Vanishing;
+use crate::kernel::records::Record;
+use crate::model::layout;
+use crate::model::loss::Loss;
+use crate::model::observation::{Observation, ProcessId, StepBegan, StepEnded, StepId};
+use crate::model::step::{Action, Ending};
+use crate::model::time::Moment;
+use crate::redact::{Text, without_last_word};
+
+/// The kernel's table of processes holds as many.
+const MAX_HELPERS: usize = 8192;
+/// Output is redacted whole, so it is kept until the helper exits. This is for all together.
+const MAX_KEPT_BYTES: usize = 4 << 20;
+const MAX_HELPER_BYTES: usize = 32 << 10;
+const SHOWN_BYTES: usize = 2048;
+const NAME_BYTES: usize = 64;
+
+struct Helper {
+    step: Option<StepId>,
+    program: Text,
+    plugin: Option<ProcessId>,
+    began: Moment,
+    output: Vec<u8>,
+    cut_off: bool,
+}
+
+#[derive(Default)]
+pub struct Helpers {
+    running: HashMap<ProcessId, Helper>,
+    /// A shell tries each folder of PATH, so a failed exec counts only if no other follows.
+    failed_execs: HashMap<ProcessId, (Record, i32)>,
+    with_new_output: BTreeSet<ProcessId>,
+    kept_bytes: usize,
+    vanishing: Vanishing<ProcessId>,
+}
+
+fn program_of(record: &Record, sink: &Sink) -> Text {
+    let path = String::from_utf8_lossy(&record.parts[0]);
+    sink.redactor.prose(layout::file_name(&path).as_bytes(), NAME_BYTES)
+}
+
+/// Without the program's name, and without the interpreter that the kernel puts before a script's.
+fn arguments<'a>(path: &[u8], argv: &'a [u8], whole: bool) -> Vec<&'a [u8]> {
+    let argv =
+        if whole { argv.strip_suffix(b"\0").unwrap_or(argv) } else { without_last_word(argv) };
+    let words: Vec<&[u8]> = argv.split(|byte| *byte == 0).collect();
+    let own = words.iter().take(3).position(|word| *word == path).unwrap_or(0);
+    words[own + 1..].to_vec()
+}
+
+impl Helpers {
+    /// The step of the helper that the record's process is, or descends from.
+    pub fn step_of(&self, record: &Record) -> Option<StepId> {
+        self.running.get(&ProcessId(record.header.helper))?.step
+    }
+
+    pub fn executed(&mut self, record: &Record, executed: Executed, sink: &mut Sink) {
+        let (at, process) = (record.at(), record.process());
+        let parent = self.running.get(&ProcessId(executed.parent)).and_then(|parent| parent.step);
+        self.failed_execs.remove(&process.id);
+        self.end(at, process.id, Ending::Replaced, sink);
+        if self.running.len() >= MAX_HELPERS {
+            return sink.lose(at, Loss::Table);
+        }
+        let (step, plugin, program) =
+            (sink.new_step(record), sink.plugin_of(record), program_of(record, sink));
+        if let Some(step) = step {
+            let [path, argv, ..] = &record.parts;
+            let args = sink.redactor.arguments(
+                &program,
+                &arguments(path, argv, argv.len() == executed.argv_len as usize),
+            );
+            let action = Action::Exec { program: program.clone(), args };
+            sink.observe(
+                at,
+                Observation::StepBegan(StepBegan { step, parent, process, plugin, action }),
+                plugin,
+            );
+        }
+        let helper =
+            Helper { step, program, plugin, began: at, output: Vec::new(), cut_off: false };
+        self.running.insert(process.id, helper);
+    }
+
+    pub fn exec_failed(&mut self, record: Record, errno: i32) {
+        if self.failed_execs.len() < MAX_HELPERS {
+            self.failed_execs.insert(record.process().id, (record, errno));
+        }
+    }
+
+    pub fn printed(&mut self, record: &Record, written: u64) {
+        let id = ProcessId(record.header.helper);
+        let Some(helper) =
+            self.running.get_mut(&id).filter(|helper| helper.step.is_some() && !helper.cut_off)
+        else {
+            return;
+        };
+        let room = (MAX_HELPER_BYTES - helper.output.len()).min(MAX_KEPT_BYTES - self.kept_bytes);
+        let bytes = &record.parts[0][..record.parts[0].len().min(room)];
+        helper.output.extend_from_slice(bytes);
+        helper.cut_off = bytes.len() as u64 != written || helper.output.len() == MAX_HELPER_BYTES;
+        self.kept_bytes += bytes.len();
+        self.with_new_output.insert(id);
+    }
+
+    pub fn flush(&mut self, at: Moment, sink: &mut Sink) {
+        for id in std::mem::take(&mut self.with_new_output) {
+            if let Some(Helper { step: Some(step), output, plugin, .. }) = self.running.get(&id) {
+                let output = sink.redactor.unfinished_prose(output, SHOWN_BYTES);
+                sink.observe(at, Observation::StepPrinted { step: *step, output }, *plugin);
+            }
+        }
+    }
+
+    pub fn exited(&mut self, at: Moment, process: ProcessId, ending: Ending, sink: &mut Sink) {
+        if let Some((record, errno)) = self.failed_execs.remove(&process)
+            && let Some(step) = sink.new_step(&record)
+        {
+            let (parent, plugin) = (self.step_of(&record), sink.plugin_of(&record));
+            let action = Action::Exec { program: program_of(&record, sink), args: Vec::new() };
+            let began = StepBegan { step, parent, process: record.process(), plugin, action };
+            let ended = StepEnded {
+                step,
+                ending: Ending::Errno(errno),
+                output: Text::default(),
+                amended: None,
+            };
+            sink.observe(record.at(), Observation::StepBegan(began), plugin);
+            sink.observe(record.at(), Observation::StepEnded(ended), plugin);
+        }
+        self.end(at, process, ending, sink);
+    }
+
+    fn end(&mut self, at: Moment, process: ProcessId, ending: Ending, sink: &mut Sink) {
+        let Some(helper) = self.running.remove(&process) else { return };
+        self.kept_bytes -= helper.output.len();
+        self.with_new_output.remove(&process);
+        if let Some(step) = helper.step {
+            let output = match helper.cut_off {
+                true => sink.redactor.unfinished_prose(&helper.output, SHOWN_BYTES),
+                false => sink.redactor.prose(&helper.output, SHOWN_BYTES),
+            };
+            sink.observe(
+                at,
+                Observation::StepEnded(StepEnded { step, ending, output, amended: None }),
+                helper.plugin,
+            );
+        }
+        if !matches!(ending, Ending::Replaced | Ending::Unseen) {
+            let (program, of_plugin) = (helper.program.to_string(), helper.plugin.is_some());
+            sink.measure(Measure::Helper { program, of_plugin, ending, took: at - helper.began });
+        }
+    }
+
+    pub fn sweep(&mut self, now: Moment, is_followed: impl Fn(ProcessId) -> bool, sink: &mut Sink) {
+        let gone =
+            self.vanishing.confirm(self.running.keys().copied().filter(|id| !is_followed(*id)));
+        gone.into_iter().for_each(|id| self.end(now, id, Ending::Unseen, sink));
+        self.failed_execs.retain(|id, _| is_followed(*id));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scripts_interpreter_is_not_among_its_arguments() {
+        assert_eq!(
+            arguments(b"/sbin/mkfs.x", b"/bin/sh\0-e\0/sbin/mkfs.x\0/dev/a\0", true),
+            [b"/dev/a"]
+        );
+        assert_eq!(arguments(b"/sbin/mkfs.x", b"mkfs.x\0/dev/a\0", true), [b"/dev/a"]);
+        assert!(arguments(b"/bin/x", b"", true).is_empty());
+    }
+
+    #[test]
+    fn the_end_of_a_command_line_that_was_cut_is_dropped() {
+        assert_eq!(arguments(b"/bin/x", b"x\0-p\0half-a-sec", false), [b"-p"]);
+    }
+}

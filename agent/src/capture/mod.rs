@@ -1,0 +1,165 @@
+//! From the kernel's records to observations. All text from outside is redacted here.
+
+mod calls;
+mod connections;
+mod helpers;
+mod mount_flags;
+mod sequencer;
+mod sink;
+mod sockets;
+mod syscalls;
+mod vanishing;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use mountscope_ebpf::record::Exited;
+
+use self::connections::Connections;
+use self::helpers::Helpers;
+use self::sequencer::Sequencer;
+use self::sink::Sink;
+pub use self::sink::{Measure, Order, Output};
+use self::sockets::Sockets;
+use self::syscalls::Syscalls;
+use crate::kernel::Maps;
+use crate::kernel::records::{Body, Record};
+use crate::model::layout;
+use crate::model::observation::Observation;
+use crate::model::step::Ending;
+use crate::model::time::Moment;
+
+const KERNEL_LINE_BYTES: usize = 512;
+const CHOWN_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Capture {
+    sequencer: Sequencer,
+    sockets: Sockets,
+    connections: Connections,
+    helpers: Helpers,
+    syscalls: Syscalls,
+    chowned: HashMap<String, Moment>,
+    sink: Sink,
+}
+
+impl Capture {
+    pub fn new(excluded_drivers: Vec<String>, minimal: bool) -> Self {
+        Self {
+            sequencer: Sequencer::default(),
+            sockets: Sockets::new(excluded_drivers),
+            connections: Connections::default(),
+            helpers: Helpers::default(),
+            syscalls: Syscalls::default(),
+            chowned: HashMap::new(),
+            sink: Sink::new(minimal),
+        }
+    }
+
+    pub fn outputs(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.sink.outputs)
+    }
+
+    pub fn push(&mut self, record: Record) {
+        let at = record.at();
+        self.sequencer.push(record);
+        self.release(at);
+    }
+
+    /// Handles the records that no longer wait for an earlier one.
+    pub fn release(&mut self, now: Moment) {
+        while let Some(record) = self.sequencer.pop(now) {
+            self.handle(record);
+        }
+    }
+
+    /// When the oldest record that is held back began, and when it stops waiting.
+    pub fn held(&self) -> Option<(Moment, Moment)> {
+        self.sequencer.held()
+    }
+
+    pub fn kernel_line(&mut self, at: Moment, line: &[u8]) {
+        let text = self.sink.redactor.prose(line, KERNEL_LINE_BYTES);
+        self.sink.observe(at, Observation::KernelLine { text }, None);
+    }
+
+    /// The path of the folder or socket that each watch stands for.
+    pub fn set_sites(&mut self, sites: HashMap<u32, String>) {
+        self.sockets.sites = sites;
+    }
+
+    /// A socket that may be a plugin's was found in a scan.
+    pub fn socket_found(&mut self, at: Moment, path: &str) {
+        self.sockets.found(at, path, &mut self.sink);
+    }
+
+    /// The outcome of an [`Order::AskName`].
+    pub fn socket_named(&mut self, at: Moment, path: &str, driver: Option<String>) {
+        self.sockets.answered(at, path, driver, &mut self.sink);
+    }
+
+    /// Passes on what running helpers have printed, so that a report of a hang can show it.
+    pub fn flush_output(&mut self, at: Moment) {
+        self.helpers.flush(at, &mut self.sink);
+    }
+
+    /// Forgets what has ended unseen or grown old.
+    pub fn sweep(&mut self, now: Moment, maps: &Maps) {
+        self.helpers.sweep(now, |process| maps.is_followed(process), &mut self.sink);
+        self.syscalls.sweep(now, |thread| maps.is_in_mount_syscall(thread), &mut self.sink);
+        self.connections.sweep(now, |end| maps.is_captured(end), &mut self.sink);
+        self.sockets.sweep(now, &mut self.sink);
+        self.sink.sweep(now);
+        self.chowned.clear();
+    }
+
+    fn handle(&mut self, record: Record) {
+        let Self { sockets, connections, helpers, syscalls, sink, .. } = self;
+        let (at, process) = (record.at(), record.process());
+        match record.body {
+            Body::Connected(connected) => connections.connected(&record, connected, sockets, sink),
+            Body::Sending(_) => {}
+            Body::Sent(transfer) => {
+                helpers.flush(at, sink);
+                connections.sent(at, transfer, &record.parts[0], sockets, sink);
+            }
+            Body::Closed(transfer) => {
+                helpers.flush(at, sink);
+                connections.closed(at, transfer, sink);
+            }
+            Body::Relayed { backend } => {
+                sink.observe(at, Observation::PluginRelays { process: process.id, backend }, None);
+            }
+            Body::Executed(executed) => helpers.executed(&record, executed, sink),
+            Body::ExecFailed { errno } => helpers.exec_failed(record, errno),
+            Body::Printed { written } => helpers.printed(&record, written),
+            Body::Exited(exited) => {
+                let ending = ending(exited);
+                helpers.exited(at, process.id, ending, sink);
+                sockets.exited(at, process.id, ending, sink);
+                connections.exited(at, process.id, sink);
+            }
+            Body::MountEntered(call) => {
+                syscalls.entered(&record, &call, helpers.step_of(&record), sink)
+            }
+            Body::MountReturned(call) => syscalls.returned(&record, &call, sink),
+            Body::Chowned => self.chowned(at, &String::from_utf8_lossy(&record.parts[0])),
+        }
+    }
+
+    /// The names of a tenant's files go no further.
+    fn chowned(&mut self, at: Moment, file: &str) {
+        let Some(path) = layout::parse(file).map(|volume| volume.mount_point) else { return };
+        if self.chowned.get(path).is_none_or(|last| at - *last >= CHOWN_EVERY) {
+            self.chowned.insert(path.to_owned(), at);
+            self.sink.observe(at, Observation::Chowned { path: path.to_owned() }, None);
+        }
+    }
+}
+
+fn ending(Exited { status, oom_killed }: Exited) -> Ending {
+    match (status & 0x7f) as i32 {
+        0 => Ending::Exited((status >> 8 & 0xff) as i32),
+        _ if oom_killed != 0 => Ending::OomKilled,
+        signal => Ending::Killed(signal),
+    }
+}

@@ -1,0 +1,110 @@
+//! Where capture's parts put what they find.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::kernel::records::Record;
+use crate::model::loss::Loss;
+use crate::model::observation::{CallId, Observation, ProcessId, Stamped, StepId};
+use crate::model::step::Ending;
+use crate::model::time::Moment;
+use crate::redact::Redactor;
+
+pub enum Output {
+    Observed(Stamped),
+    Measured(Measure),
+    Ordered(Order),
+}
+
+/// For the metrics of the whole node, most of which the engine never hears of.
+pub enum Measure {
+    Syscall { name: &'static str, fstype: &'static str, ending: Ending, took: Duration },
+    Helper { program: String, of_plugin: bool, ending: Ending, took: Duration },
+    Bytes(usize),
+}
+
+pub enum Order {
+    /// Stop capturing this end of a connection.
+    LetGo(u64),
+    /// Have the kernel announce this end again.
+    Forget(u64),
+    SetPlugin(ProcessId, bool),
+    ExcludeProcess(ProcessId),
+    ExcludeSocket(String),
+    /// Ask the plugin on this socket for its name.
+    AskName(String),
+}
+
+pub struct Sink {
+    pub outputs: Vec<Output>,
+    pub redactor: Redactor,
+    minimal: bool,
+    /// Plugins that got a request whose secrets are not known, and until when that matters.
+    pub distrusted: HashMap<ProcessId, Moment>,
+    /// The proxy in front of each process that serves behind one.
+    pub fronts: HashMap<ProcessId, ProcessId>,
+    last_id: u64,
+}
+
+impl Sink {
+    pub fn new(minimal: bool) -> Self {
+        Self {
+            outputs: Vec::new(),
+            redactor: Redactor::default(),
+            minimal,
+            distrusted: HashMap::new(),
+            fronts: HashMap::new(),
+            last_id: 0,
+        }
+    }
+
+    /// `plugin` is the one whose secrets the observation's text could hold.
+    pub fn observe(&mut self, at: Moment, mut what: Observation, plugin: Option<ProcessId>) {
+        let distrusted = |until: &Moment| at < *until;
+        let may_hold_unknown_secrets = match plugin {
+            Some(plugin) => self.distrusted.get(&plugin).is_some_and(distrusted),
+            None => self.distrusted.values().any(distrusted),
+        };
+        if self.minimal || may_hold_unknown_secrets {
+            self.redactor.minimise(&mut what);
+        }
+        self.outputs.push(Output::Observed(Stamped { at, what }));
+    }
+
+    pub fn lose(&mut self, at: Moment, loss: Loss) {
+        self.observe(at, Observation::Lost { loss }, None);
+    }
+
+    pub fn measure(&mut self, measure: Measure) {
+        self.outputs.push(Output::Measured(measure));
+    }
+
+    pub fn order(&mut self, order: Order) {
+        self.outputs.push(Output::Ordered(order));
+    }
+
+    pub fn plugin_of(&self, record: &Record) -> Option<ProcessId> {
+        record.plugin().map(|plugin| self.fronts.get(&plugin).copied().unwrap_or(plugin))
+    }
+
+    /// `None` for what is only counted: a process that is neither a plugin's nor root on this node
+    /// must not be able to put steps into an incident.
+    pub fn new_step(&mut self, record: &Record) -> Option<StepId> {
+        let is_root_here = record.header.uid == 0 && record.header.pid != 0;
+        (record.plugin().is_some() || is_root_here).then(|| StepId(self.next_id()))
+    }
+
+    pub fn new_call(&mut self) -> CallId {
+        CallId(self.next_id())
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn sweep(&mut self, now: Moment) {
+        self.redactor.forget_expired(now);
+        self.distrusted.retain(|_, until| now < *until);
+    }
+}

@@ -1,0 +1,98 @@
+//! `mountscope check`.
+
+use std::net::TcpListener;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::flags::Check;
+use super::print;
+use crate::kernel::{self, Kernel};
+use crate::model::words::listed;
+use crate::node::discovery::Discovery;
+use crate::node::kernel_log::KernelLog;
+use crate::node::now;
+use crate::report::text::{BAD, DOUBTFUL, GOOD, Style};
+
+enum Finding {
+    Fine(String),
+    /// The agent runs, but sees less or needs a flag.
+    Limited(String),
+    Lacking(String),
+}
+
+impl Finding {
+    fn needed(outcome: Result<String, kernel::Error>) -> Self {
+        outcome.map_or_else(|error| Self::Lacking(error.to_string()), Self::Fine)
+    }
+}
+
+fn findings(flags: Check) -> Vec<(&'static str, Finding)> {
+    let mut findings = vec![
+        (
+            "privileges",
+            Finding::needed(
+                kernel::check_privileges().map(|()| "may load eBPF programs".to_owned()),
+            ),
+        ),
+        (
+            "BTF",
+            Finding::needed(
+                kernel::check_btf().map(|()| format!("{} has all that is read", kernel::BTF_PATH)),
+            ),
+        ),
+    ];
+    if findings.iter().all(|(_, finding)| matches!(finding, Finding::Fine(_))) {
+        findings.push((
+            "hooks",
+            Finding::needed(
+                Kernel::attach().map(|kernel| format!("the {} set attaches", kernel.hooks)),
+            ),
+        ));
+    }
+    let log = match KernelLog::open() {
+        Ok(_) => Finding::Fine("/dev/kmsg is readable".to_owned()),
+        Err(error) => Finding::Limited(format!(
+            "cannot read /dev/kmsg ({error}), so some causes will only be mount_failed: run as root or in a privileged container"
+        )),
+    };
+    let (scan, _) = Discovery::new(flags.places.places(Vec::new())).scan(now());
+    let mut watched: Vec<&str> = scan.sites.values().map(|site| &*site.path).collect();
+    watched.sort_unstable();
+    let folders = match scan.blind_spot() {
+        Some(what) => Finding::Limited(what),
+        None => Finding::Fine(format!("would watch {}", listed(watched))),
+    };
+    let address = flags.listen.listen;
+    let port = match TcpListener::bind(address) {
+        Ok(_) => Finding::Fine(format!("{address} is free")),
+        Err(error) => Finding::Limited(format!(
+            "cannot listen on {address} ({error}): unless that is the agent itself, give it another --listen"
+        )),
+    };
+    findings.extend([("kernel log", log), ("plugins", folders), ("port", port)]);
+    findings
+}
+
+pub fn run(flags: Check) -> Result<ExitCode> {
+    let (style, findings) = (Style::of_stdout(), findings(flags));
+    for (subject, finding) in &findings {
+        let (mark, look, text) = match finding {
+            Finding::Fine(text) => ("ok  ", GOOD, text),
+            Finding::Limited(text) => ("warn", DOUBTFUL, text),
+            Finding::Lacking(text) => ("FAIL", BAD, text),
+        };
+        print(&style.paragraph(
+            &format!("{}  {subject:11} ", style.paint(mark, look)),
+            text,
+            anstyle::Style::new(),
+        ))?;
+    }
+    let can_run = !findings.iter().any(|(_, finding)| matches!(finding, Finding::Lacking(_)));
+    print(if can_run {
+        "\nThis node can run the agent.\n"
+    } else {
+        "\nThis node cannot run the agent.\n"
+    })?;
+    Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,119 @@
+//! `mountscope explain`.
+
+use std::collections::HashMap;
+use std::io::{BufRead, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use super::flags::Explain;
+use super::{client, complain, open_input, print};
+use crate::api;
+use crate::correlate::select;
+use crate::report::Format;
+use crate::report::text::{Style, printable};
+
+pub async fn run(flags: Explain) -> Result<ExitCode> {
+    let name = flags.what.trim().to_owned();
+    let explanation = match &flags.from {
+        Some(file) => select(&name, read_events(file)?),
+        None => {
+            let mut agent = client::connect(&flags.ask.api.api_socket).await?;
+            client::answer(agent.explain(api::ExplainRequest { name: name.clone() })).await?
+        }
+    };
+    if explanation.events.is_empty() {
+        complain(&match explanation {
+            api::Explanation { ambiguous: true, .. } => {
+                format!("{name:?} is ambiguous; it could be:")
+            }
+            _ if explanation.candidates.is_empty() => {
+                format!("nothing is known of {name:?}, or of any volume")
+            }
+            _ => format!("nothing is known of {name:?}; these are known:"),
+        });
+        explanation
+            .candidates
+            .iter()
+            .try_for_each(|candidate| writeln!(std::io::stderr(), "  {}", printable(candidate)))?;
+        return Ok(ExitCode::FAILURE);
+    }
+    let shown: Vec<String> = explanation
+        .events
+        .iter()
+        .map(|event| flags.ask.output.event(event, Style::of_stdout()))
+        .collect();
+    let text = shown.concat();
+    print(if flags.ask.output == Format::Text {
+        text.strip_suffix('\n').unwrap_or(&text)
+    } else {
+        &text
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// An event, also with a log store's prefix before it or in its `log` field.
+fn parse(line: &str) -> Option<api::Event> {
+    let json: serde_json::Value = serde_json::from_str(&line[line.find('{')?..]).ok()?;
+    match json.get("log").and_then(|inner| inner.as_str()) {
+        Some(inner) => parse(inner),
+        None => serde_json::from_value(json)
+            .ok()
+            .filter(|event: &api::Event| event.schema > 0 && !event.kind.is_empty()),
+    }
+}
+
+/// The latest of each incident, open ones first. Other lines, such as the agent's log, are skipped.
+fn read_events(file: &Path) -> Result<Vec<api::Event>> {
+    let (mut events, mut places) = (Vec::<api::Event>::new(), HashMap::new());
+    let (mut lines, mut damaged) = (0, Vec::new());
+    for line in open_input(file)?.split(b'\n') {
+        let line = line.with_context(|| format!("cannot read {}", file.display()))?;
+        let line = String::from_utf8_lossy(&line);
+        lines += 1;
+        if line.starts_with(r#"{"mountscope_recording""#) {
+            bail!(
+                "{0} is a recording; use: mountscope replay {0} --output json | mountscope explain NAME --from -",
+                file.display()
+            );
+        }
+        let Some(mut event) = parse(&line) else {
+            damaged.extend(line.contains(r#"{"schema""#).then_some(lines));
+            continue;
+        };
+        match places
+            .get(&event.incident)
+            .and_then(|place| events.get_mut::<usize>(*place))
+            .filter(|_| !event.incident.is_empty())
+        {
+            Some(earlier) if event.kind == "resolved" => {
+                // The evidence is in the line before.
+                let before = std::mem::take(earlier);
+                (event.advice, event.call, event.steps) =
+                    (before.advice, before.call, before.steps);
+                *earlier = event;
+            }
+            Some(earlier) => *earlier = event,
+            None => {
+                places.insert(event.incident.clone(), events.len());
+                events.push(event);
+            }
+        }
+    }
+    if let Some(first) = damaged.first() {
+        complain(&format!(
+            "{}: skipped {} cut-off or damaged event lines, the first being line {first}",
+            file.display(),
+            damaged.len()
+        ));
+    }
+    if events.is_empty() {
+        bail!(
+            "{} has no events among its {lines} lines: it should hold what `mountscope run --output json` prints",
+            file.display()
+        );
+    }
+    events.sort_by_key(|event| event.kind == "resolved");
+    Ok(events)
+}

@@ -1,0 +1,194 @@
+//! The command line.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::values;
+use crate::model::observation::Settings;
+use crate::node::discovery::Places;
+use crate::report::Format;
+use crate::run::Config;
+
+/// Says why a CSI volume does not mount, and what to do about it
+#[derive(Parser)]
+#[command(name = "mountscope", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the agent on this node
+    Run(Box<Run>),
+    /// Show plugins, volumes, calls in flight, open incidents, and what the agent cannot see
+    Status(Ask),
+    /// Give the cause, the advice and the timeline for a volume or a workload
+    Explain(Explain),
+    /// Show calls, steps and incidents as they happen
+    Watch(Ask),
+    /// Print the events of a recording; needs no privileges
+    Replay(Replay),
+    /// Say whether this node can run the agent, and how to mend what it lacks
+    Check(Check),
+}
+
+#[derive(Args)]
+pub struct ApiSocket {
+    /// The unix socket of the agent's API
+    #[arg(
+        long,
+        env = "MOUNTSCOPE_API_SOCKET",
+        value_name = "PATH",
+        default_value = "/run/mountscope/api.sock"
+    )]
+    pub api_socket: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Where {
+    /// kubelet's root folder; repeatable. Any of these three flags turns discovery off
+    #[arg(long, env = "MOUNTSCOPE_KUBELET_ROOT", value_name = "DIR", value_delimiter = ',', value_parser = values::path)]
+    kubelet_root: Vec<String>,
+    /// Nomad's data folder; repeatable
+    #[arg(long, env = "MOUNTSCOPE_NOMAD_DIR", value_name = "DIR", value_delimiter = ',', value_parser = values::path)]
+    nomad_dir: Vec<String>,
+    /// A plugin's socket elsewhere, or a glob; repeatable
+    #[arg(long, env = "MOUNTSCOPE_SOCKET", value_name = "PATH", value_delimiter = ',', value_parser = values::socket_pattern)]
+    socket: Vec<String>,
+}
+
+impl Where {
+    pub fn places(self, excluded_drivers: Vec<String>) -> Places {
+        Places {
+            kubelet_roots: self.kubelet_root,
+            nomad_dirs: self.nomad_dir,
+            sockets: self.socket,
+            excluded_drivers,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Listen {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "MOUNTSCOPE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9847", value_parser = values::address)]
+    pub listen: SocketAddr,
+}
+
+#[derive(Args)]
+pub struct Events {
+    /// How events are printed [default: text on a terminal, else json]
+    #[arg(long, env = "MOUNTSCOPE_OUTPUT")]
+    output: Option<Format>,
+}
+
+impl Events {
+    pub fn format(&self) -> Format {
+        self.output.unwrap_or(if std::io::stdout().is_terminal() {
+            Format::Text
+        } else {
+            Format::Json
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Evidence {
+    Full,
+    /// Without argument values, option values, helpers' output and plugins' text
+    Minimal,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    places: Where,
+    /// Capture nothing of this driver; repeatable
+    #[arg(long, env = "MOUNTSCOPE_EXCLUDE_DRIVER", value_name = "NAME", value_delimiter = ',', value_parser = values::driver)]
+    exclude_driver: Vec<String>,
+    /// How much of what plugins and helpers say goes into events and recordings
+    #[arg(long, env = "MOUNTSCOPE_EVIDENCE", default_value = "full")]
+    evidence: Evidence,
+    #[command(flatten)]
+    listen: Listen,
+    #[command(flatten)]
+    api: ApiSocket,
+    /// When an unfinished mount is reported
+    #[arg(long, env = "MOUNTSCOPE_STALL_AFTER", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    stall_after: Duration,
+    /// The node's name [default: its host name]
+    #[arg(long, env = "MOUNTSCOPE_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+    /// Keep redacted observations in this file, for `replay` and bug reports
+    #[arg(long, env = "MOUNTSCOPE_RECORD", value_name = "FILE")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    events: Events,
+}
+
+impl Run {
+    pub fn config(self) -> Result<Config> {
+        // kubelet names its node so too.
+        let host_name =
+            || nix::unistd::gethostname().map(|name| name.to_string_lossy().to_lowercase());
+        let node = self
+            .node_name
+            .filter(|name| !name.is_empty())
+            .map_or_else(host_name, Ok)
+            .context("cannot read the host name; give --node-name")?;
+        Ok(Config {
+            settings: Settings {
+                node,
+                stall_after: self.stall_after,
+                minimal: self.evidence == Evidence::Minimal,
+            },
+            places: self.places.places(self.exclude_driver),
+            listen: self.listen.listen,
+            api_socket: self.api.api_socket,
+            record: self.record,
+            format: self.events.format(),
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Ask {
+    #[command(flatten)]
+    pub api: ApiSocket,
+    /// How the answer is printed
+    #[arg(long, short, default_value = "text")]
+    pub output: Format,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A volume id, PV, namespace/pvc, namespace/pod, allocation or incident id
+    pub what: String,
+    /// Read the agent's event lines from this file, or - for stdin, instead of asking it
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub ask: Ask,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// What `run --record` wrote, or - for stdin
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub events: Events,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub places: Where,
+    #[command(flatten)]
+    pub listen: Listen,
+}

@@ -1,0 +1,115 @@
+//! Flags' values, as people type them.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+const DEFAULT_PORT: u16 = 9847;
+
+/// `30s`, `1m30s`, `1.5 min`, or a bare number of seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(24 * 7);
+    let text = text.trim().to_ascii_lowercase();
+    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match bare.or_else(|| humantime::parse_duration(&text).ok()) {
+        Some(duration) if duration.is_zero() || duration > LONGEST => {
+            Err("must be more than zero and at most 7 days".to_owned())
+        }
+        Some(duration) => Ok(duration),
+        None => Err("not a duration such as 500ms, 30s or 1m30s".to_owned()),
+    }
+}
+
+/// `host:port`, `:port` for every interface, a port alone for loopback, or an IP address alone.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let on = |ip: Ipv4Addr, port: &str| port.parse().ok().map(|port| SocketAddr::from((ip, port)));
+    let without_port = || {
+        text.trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .ok()
+            .map(|ip| SocketAddr::from((ip, DEFAULT_PORT)))
+    };
+    let by_name = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    on(Ipv4Addr::LOCALHOST, text)
+        .or_else(|| on(Ipv4Addr::UNSPECIFIED, text.strip_prefix(':')?))
+        .or_else(without_port)
+        .or_else(by_name)
+        .ok_or_else(|| "not an address such as 127.0.0.1:9847, [::]:9847, :9847 or 9847".to_owned())
+}
+
+/// Absolute, and without a trailing slash. It need not exist yet.
+pub fn path(text: &str) -> Result<String, String> {
+    let absolute: std::path::PathBuf =
+        std::path::absolute(text).map_err(|error| error.to_string())?.components().collect();
+    absolute
+        .into_os_string()
+        .into_string()
+        .map_err(|_| "the working folder's name is not UTF-8".to_owned())
+}
+
+pub fn socket_pattern(text: &str) -> Result<String, String> {
+    // As plugins' own flags spell it.
+    let pattern =
+        path(text.strip_prefix("unix://").or(text.strip_prefix("unix:")).unwrap_or(text))?;
+    glob::Pattern::new(&pattern).map_err(|error| format!("not a path or a glob: {}", error.msg))?;
+    // That would walk into every volume below.
+    if pattern.contains("**") {
+        return Err("** is not allowed: give one * for each level".to_owned());
+    }
+    Ok(pattern)
+}
+
+pub fn driver(text: &str) -> Result<String, String> {
+    crate::wire::messages::valid_driver_name(text.trim().as_bytes())
+        .ok_or_else(|| "not a CSI driver's name, such as ebs.csi.aws.com".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_taken_as_typed_or_refused() {
+        for (text, millis) in [
+            ("30s", 30_000),
+            ("1m30s", 90_000),
+            ("1.5 min", 90_000),
+            ("2M", 120_000),
+            (" 45 ", 45_000),
+            ("250ms", 250),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "0", "0s", "-1s", "soon", "nan", "inf", "5 parsecs", "100y"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn addresses_are_taken_as_typed_or_refused() {
+        for (text, meant) in [
+            ("9000", "127.0.0.1:9000"),
+            (":9000", "0.0.0.0:9000"),
+            ("0.0.0.0", "0.0.0.0:9847"),
+            ("::1", "[::1]:9847"),
+            ("[::]:9000", "[::]:9000"),
+            ("localhost:9000", "127.0.0.1:9000"),
+        ] {
+            assert_eq!(address(text).unwrap().to_string(), meant);
+        }
+        for text in ["", "70000", "127.0.0.1:port", "127.0.0.1:"] {
+            assert!(address(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_socket_may_be_given_as_an_endpoint() {
+        assert_eq!(
+            socket_pattern("unix:///run//csi/./csi.sock").as_deref(),
+            Ok("/run/csi/csi.sock")
+        );
+        assert!(
+            socket_pattern("/run/[csi").is_err() && socket_pattern("/run/**/csi.sock").is_err()
+        );
+    }
+}

@@ -1,0 +1,98 @@
+//! The engine's state, for the API and the gauges.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::work::Work;
+use super::{Engine, select};
+use crate::api;
+use crate::model::csi::Operation;
+use crate::model::time::{Moment, seconds};
+
+impl Engine {
+    fn mounted(&self) -> impl Iterator<Item = &Work> {
+        self.works
+            .settled()
+            .filter(|work| work.operation.mounts() && (!work.method.is_empty() || work.is_judged))
+    }
+
+    pub fn status(&self, now: Moment) -> api::Status {
+        let plugins = self.plugins.0.values().map(|plugin| api::Plugin {
+            driver: plugin.best_name(),
+            socket: plugin.socket.clone(),
+            pid: plugin.process.map_or(0, |process| process.pid),
+        });
+        let mut volumes: BTreeMap<(&str, &str), api::VolumeStatus> = BTreeMap::new();
+        for work in self.mounted() {
+            let status = volumes.entry((&work.driver, work.volume())).or_default();
+            if status.state != "published" {
+                status.state =
+                    if work.operation == Operation::Publish { "published" } else { "staged" }
+                        .to_owned();
+                let device = status
+                    .volume
+                    .take()
+                    .map(|staged| staged.device)
+                    .filter(|_| work.device.is_empty());
+                status.volume = Some(api::Volume {
+                    device: device.unwrap_or(work.device.clone()),
+                    ..self.volume_of(work)
+                });
+            }
+            status.paths.push(work.request.path.clone());
+        }
+        let calls = self.calls.values().map(|call| {
+            let (volume, shown) = self.call_status(call, None);
+            api::CallStatus {
+                volume: Some(volume),
+                call: Some(api::Call { seconds: Some(seconds(now - call.began)), ..shown }),
+            }
+        });
+        api::Status {
+            node: self.settings.node.clone(),
+            version: crate::VERSION.to_owned(),
+            plugins: plugins.collect(),
+            volumes: volumes.into_values().collect(),
+            calls: calls.collect(),
+            incidents: self
+                .ledger
+                .incidents()
+                .map(|(_, incident)| api::Event { steps: Vec::new(), ..incident.event.clone() })
+                .collect(),
+            ..api::Status::default()
+        }
+    }
+
+    /// In the order of the status's incidents.
+    pub fn incident_ages(&self, now: Moment) -> Vec<Duration> {
+        self.ledger.incidents().map(|(_, incident)| now - incident.since).collect()
+    }
+
+    pub fn explain(&self, name: &str) -> api::Explanation {
+        let open = self.ledger.incidents().map(|(_, incident)| incident.event.clone());
+        let unseen = self
+            .mounted()
+            .filter(|work| work.method.is_empty() && work.after.cause.is_none())
+            .map(|work| api::Event {
+                operation: work.operation.name().to_owned(),
+                summary: format!(
+                    "It is mounted at {}, and was before the agent started.",
+                    work.request.path
+                ),
+                ..self.blank_event("healthy", self.volume_of(work))
+            });
+        let under_way =
+            self.works.active().filter(|work| !work.is_judged && !work.method.is_empty()).map(
+                |work| api::Event {
+                    operation: work.operation.name().to_owned(),
+                    summary: format!(
+                        "{} is under way, and not yet slow enough to be reported.",
+                        work.method
+                    ),
+                    call: self.call_of(work),
+                    ..self.blank_event("healthy", self.volume_of(work))
+                },
+            );
+        select(name, open.chain(unseen).chain(self.history.events()).chain(under_way).collect())
+    }
+}

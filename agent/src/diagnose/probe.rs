@@ -1,0 +1,101 @@
+//! What blkid found on a device.
+
+use super::case::quote;
+use super::{Case, Finding, Rule, Step};
+use crate::model::signs::Sign;
+use crate::model::step::Tool;
+
+pub const RISKY_FORMAT: Rule = ("formatted_after_failed_probe", formatted_after_failed_probe);
+
+const PARTITION_TABLES: [&str; 3] = ["gpt", "dos", "PMBR"];
+
+pub struct Probe<'a>(pub &'a Step);
+
+impl<'a> Probe<'a> {
+    /// The last probe of the device that the case is about.
+    pub fn of(case: &Case<'a>) -> Option<Self> {
+        let device = case.real_path(case.device_path()?);
+        let is_of_device =
+            |step: &Step| step.action.devices().any(|path| case.real_path(path) == device);
+        let is_probe = |step: &Step| {
+            step.is(Tool::Probe) || (step.name() == "lsblk" && step.output.contains("TYPE="))
+        };
+        case.trail
+            .steps()
+            .rfind(|step| is_probe(step) && step.ended.is_some() && is_of_device(step))
+            .map(Self)
+    }
+
+    /// From `TYPE=x`, `TYPE="x"` or udev's `ID_FS_TYPE=x`.
+    fn tag(&self, names: &[&str]) -> Option<&'a str> {
+        let mut pairs = self.0.output.split_whitespace().filter_map(|word| word.split_once('='));
+        pairs
+            .find(|(name, _)| names.contains(name))
+            .map(|(_, value)| value.trim_matches('"'))
+            .filter(|value| !value.is_empty())
+    }
+
+    /// What `-o value` prints, if only types were asked for.
+    fn bare_values(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let args = self.0.action.args();
+        let is_bare = args.iter().any(|arg| arg.ends_with("value"))
+            && args.iter().any(|arg| arg.ends_with("TYPE"));
+        self.0.output.split_whitespace().filter(move |_| is_bare)
+    }
+
+    pub fn filesystem(&self) -> Option<&'a str> {
+        let bare = || self.bare_values().find(|value| !PARTITION_TABLES.contains(value));
+        self.tag(&["TYPE", "FSTYPE", "ID_FS_TYPE"]).or_else(bare).filter(|_| self.0.succeeded())
+    }
+
+    pub fn partition_table(&self) -> Option<&'a str> {
+        self.tag(&["PTTYPE", "ID_PART_TABLE_TYPE"])
+            .or_else(|| self.bare_values().find(|value| PARTITION_TABLES.contains(value)))
+    }
+
+    /// Exit code 2 is for a blank device, and also for one that could not be opened or read.
+    pub fn found_nothing(&self) -> bool {
+        self.0.is(Tool::Probe) && self.0.exit_code() == Some(2)
+    }
+
+    /// Why it could not look, in its own words or the kernel's.
+    pub fn trouble(&self, case: &Case<'a>) -> Option<&'a str> {
+        const SIGNS: [Sign; 4] = [Sign::NoSuchFile, Sign::IoError, Sign::Denied, Sign::Busy];
+        let own = self
+            .0
+            .output
+            .lines()
+            .find(|line| SIGNS.iter().any(|sign| sign.is_in(line)) || line.contains("error"));
+        let next = case
+            .trail
+            .steps()
+            .find(|step| step.family > self.0.family)
+            .map_or(case.now, |step| step.began);
+        let logged = case.lines.iter().find(|line| {
+            (self.0.began..=next).contains(&line.at) && Sign::IoError.is_in(&line.text)
+        });
+        own.or(logged.map(|line| &*line.text)).filter(|_| self.found_nothing())
+    }
+}
+
+fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
+    let mkfs = case.trail.steps().rfind(|step| step.is(Tool::Format) && step.succeeded())?;
+    let device = case.real_path(mkfs.action.devices().next()?);
+    let is_of_device =
+        |step: &Step| step.action.devices().any(|path| case.real_path(path) == device);
+    let probe = case
+        .trail
+        .steps()
+        .rfind(|step| step.is(Tool::Probe) && step.id < mkfs.id && is_of_device(step))?;
+    let trouble = Probe(probe).trouble(case)?;
+    let summary = format!(
+        "blkid could not read {}, the plugin took that for a blank disk, and {} then formatted it. \
+         Any data that it held is overwritten.",
+        case.device(),
+        mkfs.name()
+    );
+    let advice = "If the volume was not new, stop its workload now so that nothing more is written, \
+                  snapshot it, and restore from a backup. Report to the driver's maintainers that it \
+                  formats a device that it could not probe.";
+    Some(Finding::new(summary, advice).detail(quote("The probe", trouble)).warning())
+}

@@ -1,0 +1,139 @@
+//! Tells the programs what to capture.
+
+use std::collections::HashMap as Table;
+
+use aya::Ebpf;
+use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
+use bytemuck::{Pod, cast};
+use mountscope_ebpf::record::loss;
+use mountscope_ebpf::state::{End, HelperStem, Process, Watch, WatchKey, role};
+
+use super::Error;
+use crate::model::loss::Loss;
+use crate::model::observation::ProcessId;
+use crate::model::step::STORAGE_HELPERS;
+
+const BPF_EXIST: u64 = 2;
+
+/// aya has a `Pod` of its own, which the shared types would need `unsafe` to implement.
+macro_rules! bytes {
+    ($type:ty) => {
+        [u8; size_of::<$type>()]
+    };
+}
+
+pub struct Maps {
+    watches: HashMap<MapData, bytes!(WatchKey), bytes!(Watch)>,
+    watched: Table<WatchKey, Watch>,
+    processes: HashMap<MapData, u32, bytes!(Process)>,
+    ends: HashMap<MapData, u64, bytes!(End)>,
+    ignored: HashMap<MapData, u64, u64>,
+    mounts: HashMap<MapData, u32, bytes!(mountscope_ebpf::record::MountCall)>,
+    lost: PerCpuArray<MapData, u64>,
+}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
+    programs: &mut Ebpf,
+    name: &str,
+) -> Result<T, Error> {
+    let map = programs.take_map(name).ok_or(MapError::KeyNotFound).and_then(T::try_from);
+    map.map_err(|error| Error::at(format!("open the eBPF map {name}"), &error))
+}
+
+fn read<T: Pod, const N: usize>(bytes: [u8; N]) -> T {
+    bytemuck::pod_read_unaligned(&bytes)
+}
+
+impl Maps {
+    pub(super) fn take(programs: &mut Ebpf) -> Result<Self, Error> {
+        let mut helpers: HashMap<MapData, HelperStem, u8> = take(programs, "HELPERS")?;
+        for name in STORAGE_HELPERS {
+            let mut stem = HelperStem::default();
+            let len = name.len().min(stem.len() - 1);
+            stem[..len].copy_from_slice(&name.as_bytes()[..len]);
+            helpers.insert(stem, 1, 0).map_err(|error| Error::at("fill an eBPF map", &error))?;
+        }
+        Ok(Self {
+            watches: take(programs, "WATCHES")?,
+            watched: Table::new(),
+            processes: take(programs, "PROCESSES")?,
+            ends: take(programs, "ENDS")?,
+            ignored: take(programs, "IGNORED")?,
+            mounts: take(programs, "MOUNTS")?,
+            lost: take(programs, "LOST")?,
+        })
+    }
+
+    /// Replaces the watches. Returns how many did not fit.
+    pub fn watch(&mut self, wanted: &Table<WatchKey, Watch>) -> usize {
+        self.watched
+            .retain(|key, _| wanted.contains_key(key) || self.watches.remove(&cast(*key)).is_err());
+        let mut refused = 0;
+        for (key, watch) in wanted {
+            if self.watched.get(key) == Some(watch) {
+                continue;
+            }
+            let (key_bytes, value): (bytes!(WatchKey), bytes!(Watch)) = (cast(*key), cast(*watch));
+            match self.watches.insert(key_bytes, value, 0) {
+                Ok(()) => drop(self.watched.insert(*key, *watch)),
+                Err(_) => refused += 1,
+            }
+        }
+        refused
+    }
+
+    /// Stops the capture of one end of a connection, for good.
+    pub fn let_go(&mut self, end: u64) {
+        // The socket may be closed already, and then there is nothing to stop.
+        let _ = self.ignored.insert(end, u64::MAX, 0);
+        self.forget(end);
+    }
+
+    /// The programs announce the end again at its next write.
+    pub fn forget(&mut self, end: u64) {
+        let _ = self.ends.remove(&end);
+    }
+
+    pub fn is_captured(&self, end: u64) -> bool {
+        self.ends.get(&end, 0).is_ok()
+    }
+
+    pub fn is_followed(&self, process: ProcessId) -> bool {
+        self.processes.get(&process.0, 0).is_ok()
+    }
+
+    pub fn is_in_mount_syscall(&self, thread: u32) -> bool {
+        self.mounts.get(&thread, 0).is_ok()
+    }
+
+    /// Whether the programs follow all that a process starts.
+    pub fn set_plugin(&mut self, process: ProcessId, is_plugin: bool) {
+        self.update(process, |state| state.plugin = if is_plugin { process.0 } else { 0 });
+    }
+
+    pub fn exclude(&mut self, process: ProcessId) {
+        self.update(process, |state| {
+            state.plugin = 0;
+            state.roles |= role::EXCLUDED;
+        });
+    }
+
+    fn update(&mut self, process: ProcessId, change: impl FnOnce(&mut Process)) {
+        let Ok(mut state) = self.processes.get(&process.0, 0).map(read) else { return };
+        change(&mut state);
+        let value: bytes!(Process) = cast(state);
+        // Fails if the process has just exited, which must not bring its entry back.
+        let _ = self.processes.insert(process.0, value, BPF_EXIST);
+    }
+
+    /// The programs' counts of what they dropped, since they were loaded.
+    pub fn losses(&self) -> [(Loss, u64); loss::COUNT as usize] {
+        [
+            (Loss::Ring, loss::RING),
+            (Loss::NodeQuota, loss::NODE_QUOTA),
+            (Loss::Unreadable, loss::UNREADABLE),
+            (Loss::KernelMap, loss::MAP),
+        ]
+        .map(|(loss, index)| (loss, self.lost.get(&index, 0).map_or(0, |cpus| cpus.iter().sum())))
+    }
+}

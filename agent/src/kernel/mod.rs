@@ -1,0 +1,142 @@
+//! Loads and attaches the kernel programs, and hands over what they record.
+
+mod hooks;
+mod maps;
+mod offsets;
+pub mod records;
+mod tracefs;
+
+use std::error::Error as _;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+
+use aya::maps::{MapData, RingBuf};
+use aya::{Ebpf, EbpfLoader};
+use nix::sys::resource::{Resource, setrlimit};
+
+pub use self::maps::Maps;
+pub use self::offsets::BTF_PATH;
+
+#[cfg(target_arch = "x86_64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/aarch64.o");
+
+/// Each message is one line, with the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "no privileges to load eBPF programs (it lacks {0}): run mountscope as root, or in a \
+         privileged container"
+    )]
+    Privileges(String),
+    #[error(
+        "cannot read the kernel's BTF at {BTF_PATH} ({0}): mountscope needs Linux 5.10 or later, \
+         built with CONFIG_DEBUG_INFO_BTF=y, and /sys mounted"
+    )]
+    NoBtf(String),
+    #[error(
+        "this kernel's BTF has no {0}: mountscope needs Linux 5.10 or later, with unix sockets built in"
+    )]
+    MissingField(&'static str),
+    #[error("cannot mount tracefs ({0}): mount it at /sys/kernel/tracing, or grant CAP_SYS_ADMIN")]
+    Tracefs(nix::Error),
+    #[error(
+        "the kernel refused to {action} ({reason}): run mountscope as root or in a privileged \
+         container, on a kernel that is not in confidentiality lockdown"
+    )]
+    Refused { action: String, reason: String },
+    #[error(
+        "cannot {action} ({reason}): mountscope needs Linux 5.10 or later, built with \
+         CONFIG_BPF_EVENTS=y and CONFIG_FTRACE_SYSCALLS=y"
+    )]
+    Failed { action: String, reason: String },
+}
+
+impl Error {
+    fn at(action: impl Into<String>, error: &(dyn std::error::Error + 'static)) -> Self {
+        let action = action.into();
+        // This holds the verifier's whole log, which is too long for the message.
+        tracing::debug!("cannot {action}: {error}");
+        let chain = std::iter::successors(Some(error), |error| (*error).source());
+        let innermost = chain.last().unwrap_or(error);
+        let io_error = innermost.downcast_ref::<io::Error>();
+        let reason = io_error.and_then(io::Error::source).unwrap_or(innermost).to_string();
+        let reason = reason.lines().next().unwrap_or_default().to_owned();
+        match io_error.and_then(io::Error::raw_os_error) {
+            Some(nix::libc::EPERM) => Self::Refused { action, reason },
+            _ => Self::Failed { action, reason },
+        }
+    }
+}
+
+/// The attached programs. They detach when this is dropped or the process ends, however it ends.
+pub struct Kernel {
+    programs: Ebpf,
+    ring: RingBuf<MapData>,
+    pub maps: Maps,
+    pub hooks: &'static str,
+}
+
+impl Kernel {
+    pub fn attach() -> Result<Self, Error> {
+        check_privileges()?;
+        let offsets = offsets::resolve()?;
+        // Before Linux 5.11 maps count against this limit. Later kernels do not mind a failure.
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, u64::MAX, u64::MAX);
+        let pid_namespace = std::fs::metadata("/proc/self/ns/pid")
+            .map_err(|error| Error::at("read /proc/self/ns/pid", &error))?
+            .ino() as u32;
+        let mut programs = EbpfLoader::new()
+            .btf(None)
+            .override_global("OFFSETS", offsets.as_slice(), true)
+            .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .load(OBJECT)
+            .map_err(|error| Error::at("create eBPF maps", &error))?;
+        tracefs::with_tracefs(|| hooks::attach_tracepoints(&mut programs))??;
+        let ring = maps::take(&mut programs, "RECORDS")?;
+        let maps = Maps::take(&mut programs)?;
+        Ok(Self { programs, ring, maps, hooks: "tracepoint" })
+    }
+
+    /// Passes on at most `limit` entries of the ring. Returns whether it is empty.
+    pub fn drain(&mut self, limit: usize, mut take: impl FnMut(&[u8])) -> bool {
+        for _ in 0..limit {
+            match self.ring.next() {
+                Some(entry) => take(&entry),
+                None => return true,
+            }
+        }
+        false
+    }
+
+    /// How often the kernel skipped a program because another was running on the same CPU.
+    pub fn skipped_runs(&self) -> u64 {
+        let descriptors = self.programs.programs().filter_map(|(_, program)| program.fd().ok());
+        descriptors.filter_map(|fd| hooks::counter(fd.as_fd(), "recursion_misses")).sum()
+    }
+}
+
+impl AsFd for Kernel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+pub fn check_privileges() -> Result<(), Error> {
+    const SYS_ADMIN: u32 = 21;
+    const PERFMON: u32 = 38;
+    const BPF: u32 = 39;
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let effective = status.map_err(|error| Error::at("read /proc/self/status", &error))?.capeff;
+    let has = |capability: u32| effective & (1 << capability) != 0;
+    match has(SYS_ADMIN) || (has(BPF) && has(PERFMON)) {
+        true => Ok(()),
+        false => Err(Error::Privileges("CAP_SYS_ADMIN, or CAP_BPF with CAP_PERFMON".to_owned())),
+    }
+}
+
+pub fn check_btf() -> Result<(), Error> {
+    offsets::resolve().map(drop)
+}

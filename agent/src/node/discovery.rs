@@ -1,0 +1,304 @@
+//! Works out which folders and sockets the kernel programs are to watch, as they come and go.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+use mountscope_ebpf::state::{WATCH_NAME_BYTES, Watch, WatchKey, action};
+use nix::dir::Type;
+use nix::fcntl::OFlag;
+use nix::sys::stat::{fstat, major, minor};
+
+use super::orchestrators::{Kind, Orchestrators};
+use super::view::{list, mount_namespace, open_as, read_table};
+use super::volumes;
+use crate::model::layout;
+use crate::model::observation::{Process, VolumeFound};
+use crate::model::time::Moment;
+use crate::model::words::listed;
+
+const THOROUGH_EVERY: Duration = Duration::from_secs(30);
+
+/// Where the flags say to look. With none, kubelet and Nomad are looked for.
+#[derive(Clone, Default)]
+pub struct Places {
+    pub kubelet_roots: Vec<String>,
+    pub nomad_dirs: Vec<String>,
+    pub sockets: Vec<String>,
+    pub excluded_drivers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub path: String,
+    /// A process in whose mount namespace the path is.
+    pub viewer: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scan {
+    pub watches: HashMap<WatchKey, Watch>,
+    pub sites: HashMap<u32, Site>,
+    /// The sockets that are named as plugins' are, each with its inode.
+    pub sockets: BTreeSet<(String, u64)>,
+    pub kubelet_roots: Vec<String>,
+    /// The mount namespaces in which kubelet may run.
+    pub namespaces: Vec<u32>,
+    /// What a flag names and the node does not have.
+    pub missing: Vec<String>,
+}
+
+impl Scan {
+    pub fn blind_spot(&self) -> Option<String> {
+        if !self.missing.is_empty() {
+            return Some(format!(
+                "{} does not exist, and is not watched until it does",
+                listed(&self.missing)
+            ));
+        }
+        let advice = "if there is one, share its PID namespace, or give --kubelet-root, --nomad-dir or --socket";
+        self.sites
+            .is_empty()
+            .then(|| format!("no kubelet, Nomad or socket has been found yet: {advice}"))
+    }
+
+    pub fn viewer_of(&self, socket: &str) -> Option<u32> {
+        self.sites
+            .values()
+            .find(|site| layout::is_at_or_below(socket, &site.path))
+            .map(|site| site.viewer)
+    }
+}
+
+struct Folder {
+    descriptor: OwnedFd,
+    key: WatchKey,
+    viewer: u32,
+}
+
+impl Folder {
+    fn key_for(&self, name: &str) -> WatchKey {
+        let mut key = self.key;
+        let len = name.len().min(WATCH_NAME_BYTES - 1);
+        key.name[..len].copy_from_slice(&name.as_bytes()[..len]);
+        key
+    }
+}
+
+#[derive(Default)]
+pub struct Discovery {
+    places: Places,
+    orchestrators: Orchestrators,
+    next_thorough: Moment,
+    pub excluded_sockets: BTreeSet<String>,
+    viewers: Vec<u32>,
+    ids: HashMap<String, u32>,
+    last_id: u32,
+    /// From the device number that stat gives to the superblock's, which on btrfs is another.
+    superblocks: HashMap<u64, u64>,
+    rebuilt: HashSet<WatchKey>,
+    scan: Scan,
+    volumes: Vec<VolumeFound>,
+}
+
+impl Discovery {
+    pub fn new(places: Places) -> Self {
+        Self { places, ..Self::default() }
+    }
+
+    /// Also gives the volumes under each kubelet root that is seen for the first time.
+    pub fn scan(&mut self, now: Moment) -> (Scan, Vec<VolumeFound>) {
+        let Places { kubelet_roots, nomad_dirs, sockets, .. } = self.places.clone();
+        let unaided = kubelet_roots.is_empty() && nomad_dirs.is_empty() && sockets.is_empty();
+        let thorough = now >= self.next_thorough;
+        if thorough {
+            self.next_thorough = now + THOROUGH_EVERY;
+            self.superblocks.clear();
+        }
+        if unaided {
+            self.orchestrators.look(thorough);
+        }
+        self.viewers =
+            self.orchestrators.running.keys().copied().chain([std::process::id(), 1]).collect();
+        self.scan.namespaces =
+            self.viewers.iter().filter_map(|pid| mount_namespace(*pid)).collect();
+
+        for (kind, folder) in self.orchestrators.folders.clone() {
+            let _ = match kind {
+                Kind::Kubelet => self.kubelet(&folder),
+                Kind::Nomad => self.nomad(&folder),
+            };
+        }
+        for root in kubelet_roots {
+            let found = self.kubelet(&root);
+            self.scan.missing.extend(found.is_none().then_some(root));
+        }
+        for folder in nomad_dirs {
+            // The flag may give the data folder, or the client's own.
+            let found = self.nomad(&format!("{folder}/client")).or_else(|| self.nomad(&folder));
+            self.scan.missing.extend(found.is_none().then_some(folder));
+        }
+        sockets.iter().for_each(|pattern| self.sockets(pattern));
+        for socket in self.excluded_sockets.clone() {
+            if let Some(folder) = self.open(layout::parent(&socket)) {
+                self.exclude(&folder, layout::file_name(&socket));
+            }
+        }
+        self.ids.retain(|_, id| self.scan.sites.contains_key(id));
+        (std::mem::take(&mut self.scan), std::mem::take(&mut self.volumes))
+    }
+
+    fn kubelet(&mut self, root: &str) -> Option<()> {
+        let folder = self.open(root)?;
+        self.scan.kubelet_roots.push(root.to_owned());
+        if self.scan.watches.contains_key(&folder.key_for("plugins")) {
+            // Another name for a root that is watched already.
+            return Some(());
+        }
+        let excluded = self.places.excluded_drivers.clone();
+        if let Some(plugins) = self.watch_folder(&folder, root, "plugins", action::PLUGIN) {
+            excluded.iter().for_each(|driver| self.exclude(&plugins, driver));
+            let drivers =
+                list(&plugins.descriptor, ".").into_iter().flatten().map(|(name, _)| name);
+            for driver in drivers.filter(|name| name != "kubernetes.io" && !excluded.contains(name))
+            {
+                self.list_sockets(&plugins, &format!("{root}/plugins"), &driver);
+            }
+        }
+        if let Some(registry) =
+            self.watch_folder(&folder, root, "plugins_registry", action::REGISTRATION)
+        {
+            excluded
+                .iter()
+                .for_each(|driver| self.exclude(&registry, &format!("{driver}-reg.sock")));
+        }
+        if self.rebuilt.insert(folder.key) {
+            let kubelet = Process {
+                pid: folder.viewer,
+                mount_namespace: mount_namespace(folder.viewer)?,
+                ..Process::default()
+            };
+            let found = volumes::find(root, kubelet).into_iter();
+            self.volumes.extend(found.filter(|volume| !excluded.contains(&volume.driver)));
+        }
+        Some(())
+    }
+
+    fn nomad(&mut self, client: &str) -> Option<()> {
+        let folder = self.open(client)?;
+        if let Some(csi) = self.watch_folder(&folder, client, "csi", action::PLUGIN) {
+            for (allocation, _) in list(&csi.descriptor, "plugins").into_iter().flatten() {
+                self.list_sockets(&csi, &format!("{client}/csi"), &format!("plugins/{allocation}"));
+            }
+        }
+        Some(())
+    }
+
+    fn sockets(&mut self, pattern: &str) {
+        let name = layout::file_name(pattern);
+        let is_literal = |text: &str| glob::Pattern::escape(text) == text;
+        let paths = match (is_literal(layout::parent(pattern)), is_literal(name)) {
+            (true, true) => vec![pattern.to_owned()],
+            // Watching the name in each folder catches the first call of a socket that is not there yet.
+            (false, true) => self
+                .expand(layout::parent(pattern))
+                .iter()
+                .map(|folder| format!("{folder}/{name}"))
+                .collect(),
+            (_, false) => self.expand(pattern),
+        };
+        for path in paths {
+            let Some(folder) = self.open(layout::parent(&path)) else {
+                self.scan.missing.extend(is_literal(pattern).then_some(path));
+                continue;
+            };
+            self.watch(
+                folder.key_for(layout::file_name(&path)),
+                &path,
+                folder.viewer,
+                action::PLUGIN,
+            );
+            if let Ok(file) = open_as(folder.viewer, &path, OFlag::O_PATH).and_then(fstat) {
+                self.scan.sockets.insert((path, file.st_ino));
+            }
+        }
+    }
+
+    fn expand(&self, pattern: &str) -> Vec<String> {
+        let seen_by = |viewer: &u32| {
+            let root = format!("/proc/{viewer}/root");
+            let paths = glob::glob(&format!("{root}{pattern}")).into_iter().flatten().flatten();
+            let own = paths.filter_map(|path| Some(path.to_str()?.strip_prefix(&root)?.to_owned()));
+            Some(own.collect::<Vec<_>>()).filter(|paths| !paths.is_empty())
+        };
+        self.viewers.iter().find_map(seen_by).unwrap_or_default()
+    }
+
+    /// Other sockets are not asked for a name unless they are seen to carry CSI.
+    fn list_sockets(&mut self, folder: &Folder, path: &str, within: &str) {
+        for (name, entry) in list(&folder.descriptor, within).into_iter().flatten() {
+            if name.starts_with("csi")
+                && name.ends_with(".sock")
+                && matches!(entry.file_type(), None | Some(Type::Socket))
+            {
+                self.scan.sockets.insert((format!("{path}/{within}/{name}"), entry.ino()));
+            }
+        }
+    }
+
+    /// By name, for a folder that is yet to be made; by inode, for a mount point or a symlink.
+    fn watch_folder(
+        &mut self,
+        parent: &Folder,
+        parent_path: &str,
+        name: &str,
+        action: u32,
+    ) -> Option<Folder> {
+        let path = format!("{parent_path}/{name}");
+        self.watch(parent.key_for(name), &path, parent.viewer, action);
+        self.open_as(parent.viewer, &path)
+            .inspect(|folder| self.watch(folder.key, &path, folder.viewer, action))
+    }
+
+    fn watch(&mut self, key: WatchKey, path: &str, viewer: u32, action: u32) {
+        let id = *self.ids.entry(path.to_owned()).or_insert_with(|| {
+            self.last_id += 1;
+            self.last_id
+        });
+        self.scan.watches.entry(key).or_insert(Watch { id, action });
+        self.scan.sites.insert(id, Site { path: path.to_owned(), viewer });
+    }
+
+    fn exclude(&mut self, folder: &Folder, name: &str) {
+        self.scan.watches.insert(folder.key_for(name), Watch { id: 0, action: action::EXCLUDE });
+    }
+
+    /// The agent's pod mounts none of the node's folders, and finds them through the node's processes.
+    fn open(&mut self, path: &str) -> Option<Folder> {
+        self.viewers.clone().into_iter().find_map(|viewer| self.open_as(viewer, path))
+    }
+
+    fn open_as(&mut self, viewer: u32, path: &str) -> Option<Folder> {
+        let descriptor = open_as(viewer, path, OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?;
+        let file = fstat(&descriptor).ok()?;
+        let device = *self.superblocks.entry(file.st_dev).or_insert_with(|| {
+            let given = (major(file.st_dev) as u32, minor(file.st_dev) as u32);
+            let (major, minor) =
+                if given.0 == 0 { superblock(viewer, &descriptor).unwrap_or(given) } else { given };
+            u64::from(major << 20 | minor)
+        });
+        Some(Folder {
+            descriptor,
+            key: WatchKey { inode: file.st_ino, device, ..WatchKey::zeroed() },
+            viewer,
+        })
+    }
+}
+
+fn superblock(viewer: u32, folder: &OwnedFd) -> Option<(u32, u32)> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", folder.as_raw_fd())).ok()?;
+    let id: u32 =
+        info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
+    read_table(viewer)?.entries().iter().find(|mount| mount.id == id).map(|mount| mount.device)
+}

@@ -1,0 +1,209 @@
+//! A process's mount table (proc_pid_mountinfo(5)).
+//!
+//! procfs's own parser gives up on a table with one path that is not UTF-8, leaves escapes in
+//! paths, and builds two maps of options for each of what may be 100,000 lines.
+
+use std::collections::HashSet;
+use std::io::BufRead;
+
+use crate::model::layout;
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub id: u32,
+    parent: u32,
+    pub device: (u32, u32),
+    /// The folder of the filesystem that the mount shows.
+    pub root: Box<str>,
+    pub point: Box<str>,
+    pub fstype: Box<str>,
+    pub source: Box<str>,
+    /// The peer groups that it belongs to, and receives from.
+    pub shared: Option<u32>,
+    pub master: Option<u32>,
+}
+
+/// A place in a filesystem, which is the same whichever namespace it is seen from.
+#[derive(Debug, PartialEq)]
+pub struct Location {
+    pub device: (u32, u32),
+    pub path: String,
+}
+
+impl Entry {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.split(|byte| *byte == b' ');
+        let mut text = || fields.next().map(unescape);
+        let (id, parent) = (text()?.parse().ok()?, text()?.parse().ok()?);
+        let device =
+            text()?.split_once(':').and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)))?;
+        let (root, point) = (text()?, text()?);
+        let (mut shared, mut master) = (None, None);
+        loop {
+            match text()? {
+                separator if &*separator == "-" => break,
+                tag => match tag.split_once(':') {
+                    Some(("shared", group)) => shared = group.parse().ok(),
+                    Some(("master", group)) => master = group.parse().ok(),
+                    _ => {}
+                },
+            }
+        }
+        Some(Self {
+            id,
+            parent,
+            device,
+            root,
+            point,
+            fstype: text()?,
+            source: text()?,
+            shared,
+            master,
+        })
+    }
+
+    /// Where a path at or below the mount point leads.
+    pub fn locate(&self, path: &str) -> Location {
+        let rest = path.strip_prefix(self.point.trim_end_matches('/')).unwrap_or_default();
+        let path = format!("{}{rest}", self.root.trim_end_matches('/'));
+        Location { device: self.device, path: path.trim_end_matches('/').to_owned() }
+    }
+
+    /// The path by which the mount shows a location, if it does.
+    pub fn path_to(&self, location: &Location) -> Option<String> {
+        let root = self.root.trim_end_matches('/');
+        (self.device == location.device && layout::is_at_or_below(&location.path, root)).then(
+            || format!("{}{}", self.point.trim_end_matches('/'), &location.path[root.len()..]),
+        )
+    }
+}
+
+fn unescape(mut field: &[u8]) -> Box<str> {
+    let mut bytes = Vec::with_capacity(field.len());
+    loop {
+        field = match field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => break,
+        };
+    }
+    String::from_utf8(bytes)
+        .map_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into(), Into::into)
+}
+
+pub struct MountTable {
+    /// By mount point.
+    entries: Vec<Entry>,
+    ids: HashSet<u32>,
+}
+
+impl MountTable {
+    pub fn read(lines: impl BufRead) -> std::io::Result<Self> {
+        let mut entries = Vec::new();
+        for line in lines.split(b'\n') {
+            entries.extend(Entry::parse(&line?));
+        }
+        entries.sort_by(|a, b| a.point.cmp(&b.point));
+        Ok(Self { ids: entries.iter().map(|entry| entry.id).collect(), entries })
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    fn starting_with(&self, start: &str) -> &[Entry] {
+        let rest = &self.entries[self.entries.partition_point(|entry| *entry.point < *start)..];
+        &rest[..rest.partition_point(|entry| entry.point.starts_with(start))]
+    }
+
+    /// The mounts that a lookup of `path` passes through. The table also lists mounts that a later
+    /// one hides, which are not among them.
+    pub fn along(&self, path: &str) -> Vec<&Entry> {
+        let mut points: Vec<&str> = layout::ancestors(path).chain(["/"]).collect();
+        points.reverse();
+        let mut passed: Vec<&Entry> = Vec::new();
+        for point in points {
+            let here = self.starting_with(point);
+            let here = &here[..here.partition_point(|entry| *entry.point == *point)];
+            let mut unused: Vec<&Entry> = here.iter().collect();
+            loop {
+                let is_next = |entry: &&Entry| match passed.last() {
+                    Some(last) => entry.parent == last.id,
+                    None => entry.parent == entry.id || !self.ids.contains(&entry.parent),
+                };
+                let Some(at) = unused.iter().position(is_next) else { break };
+                passed.push(unused.swap_remove(at));
+            }
+        }
+        passed
+    }
+
+    pub fn covering(&self, path: &str) -> Option<&Entry> {
+        self.along(path).pop()
+    }
+
+    /// Lowest first.
+    pub fn at(&self, path: &str) -> Vec<&Entry> {
+        self.along(path).into_iter().filter(|entry| *entry.point == *path).collect()
+    }
+
+    pub fn below(&self, path: &str) -> impl Iterator<Item = &Entry> {
+        let is_visible =
+            |entry: &&Entry| self.covering(&entry.point).is_some_and(|top| top.id == entry.id);
+        self.starting_with(&format!("{path}/")).iter().filter(is_visible)
+    }
+
+    pub fn locate(&self, path: &str) -> Option<Location> {
+        self.covering(path).map(|entry| entry.locate(path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &[u8] = b"\
+1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
+2 1 0:5 / /k/a/hidden rw - tmpfs tmpfs rw
+3 1 8:2 /data /k rw shared:2 master:7 - xfs /dev/sda2 rw
+4 3 7:0 / /k/caf\\303\\251\\040x rw - ext4 /dev/loop0 rw
+5 4 7:0 / /k/caf\\303\\251\\040x rw - ext4 /dev/loop0 rw
+6 3 0:9 / /k/a/\xff rw - tmpfs  rw
+not a line
+";
+
+    fn table() -> MountTable {
+        MountTable::read(TABLE).unwrap()
+    }
+
+    #[test]
+    fn stacked_mounts_are_listed_lowest_first_under_their_real_name() {
+        assert_eq!(
+            table().at("/k/café x").iter().map(|entry| entry.id).collect::<Vec<_>>(),
+            [4, 5]
+        );
+    }
+
+    #[test]
+    fn a_mount_that_a_later_one_hides_is_not_there() {
+        let table = table();
+        assert!(table.at("/k/a/hidden").is_empty());
+        assert_eq!(table.below("/k/a").map(|entry| entry.id).collect::<Vec<_>>(), [6]);
+    }
+
+    #[test]
+    fn a_location_is_the_path_inside_its_filesystem() {
+        let table = table();
+        let location = table.locate("/k/a/hidden").unwrap();
+        assert_eq!(location, Location { device: (8, 2), path: "/data/a/hidden".into() });
+        let mount = table.covering("/k").unwrap();
+        assert_eq!(mount.path_to(&location).as_deref(), Some("/k/a/hidden"));
+        assert_eq!((mount.shared, mount.master), (Some(2), Some(7)));
+    }
+}

@@ -1,0 +1,149 @@
+//! What procfs says of processes. Links are read and never followed, so no volume is touched.
+
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use procfs::process::{FDTarget, Process, all_processes};
+
+use super::view::View;
+use crate::model::facts::{Holder, Wait};
+use crate::model::observation::StepId;
+use crate::model::{layout, words};
+
+const MAX_HOLDERS: usize = 8;
+const MAX_FRAMES: usize = 12;
+const MAX_THREADS: usize = 512;
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// mount(8) looks for its helpers here, whatever PATH says.
+const MOUNT_HELPER_PATH: &str = "/sbin:/sbin/fs.d:/sbin/fs";
+
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn others() -> impl Iterator<Item = Process> {
+    all_processes()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|process| process.pid as u32 != std::process::id())
+}
+
+pub fn open(pid: u32) -> Option<Process> {
+    Process::new(pid.try_into().ok()?).ok()
+}
+
+pub fn read(process: &Process, file: &str) -> Option<Vec<u8>> {
+    const MAX_BYTES: u64 = 256 << 10;
+    let mut bytes = Vec::new();
+    process.open_relative(file).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+pub fn read_text(process: &Process, file: &str) -> String {
+    String::from_utf8_lossy(&read(process, file).unwrap_or_default()).into_owned()
+}
+
+pub fn holder(process: &Process) -> Holder {
+    Holder { pid: process.pid as u32, name: read_text(process, "comm").trim_end().to_owned() }
+}
+
+pub fn open_files(process: &Process) -> impl Iterator<Item = (i32, std::path::PathBuf)> + use<> {
+    process.fd().into_iter().flatten().flatten().filter_map(|file| match file.target {
+        FDTarget::Path(path) => Some((file.fd, path)),
+        _ => None,
+    })
+}
+
+/// The processes that have something at or below one of these paths open, or work there.
+pub fn users(paths: &[&str]) -> Vec<Holder> {
+    // A container may have the node's folders under a prefix such as /host.
+    let is_inside = |link: &Path| {
+        let link = link.to_string_lossy();
+        layout::ancestors(&link).any(|folder| paths.iter().any(|path| folder.ends_with(path)))
+    };
+    let uses = |process: &Process| {
+        let links = [process.cwd(), process.root(), process.exe()].into_iter().flatten();
+        links.chain(open_files(process).map(|(_, path)| path)).any(|link| is_inside(&link))
+    };
+    others().filter(uses).map(|process| holder(&process)).take(MAX_HOLDERS).collect()
+}
+
+/// The processes that serve a FUSE mount. `None` when that cannot be told.
+pub fn fuse_daemons(device: (u32, u32), path: &str, hints: &[u32]) -> Option<Vec<Holder>> {
+    let connection = (device.0 << 20 | device.1).to_string();
+    let (mut daemons, mut unsure) = (Vec::new(), false);
+    for process in others() {
+        let channels = open_files(&process)
+            .filter(|(_, file)| file.as_os_str().as_bytes().starts_with(b"/dev/fuse"));
+        // Only since Linux 6.16 does a descriptor say which mount it serves.
+        let serves = |(descriptor, _)| {
+            let info = read_text(&process, &format!("fdinfo/{descriptor}"));
+            let own = info.lines().find_map(|line| line.strip_prefix("fuse_connection:"));
+            own.map(|own| own.trim() == connection).unwrap_or_else(|| {
+                unsure = true;
+                hints.contains(&(process.pid as u32))
+                    || words::mentions(&read_text(&process, "cmdline"), path)
+            })
+        };
+        if channels.into_iter().any(serves) {
+            daemons.push(holder(&process));
+        }
+    }
+    daemons.truncate(MAX_HOLDERS);
+    (!daemons.is_empty() || !unsure).then_some(daemons)
+}
+
+/// What a step waits on: the thread in a mount syscall, or else one that is stuck, or the first.
+pub fn wait(step: StepId, pid: u32, in_mount: bool) -> Option<Wait> {
+    let process = open(pid)?;
+    let threads = process.tasks().ok()?.flatten().take(MAX_THREADS).filter_map(|thread| {
+        let state = thread.stat().ok()?.state;
+        let text = read_text(&process, &format!("task/{}/stack", thread.tid));
+        let mut stack: Vec<String> = text.lines().filter_map(function_name).collect();
+        if stack.is_empty() {
+            stack.extend(
+                Some(read_text(&process, &format!("task/{}/wchan", thread.tid)))
+                    .filter(|name| name.len() > 1),
+            );
+        }
+        Some(Wait { step, state, stack })
+    });
+    let is_mounting = |wait: &Wait| {
+        wait.stack
+            .iter()
+            .any(|name| ["mount", "fsconfig", "mnt"].iter().any(|part| name.contains(part)))
+    };
+    let mut wait =
+        threads.min_by_key(|wait| (in_mount && !is_mounting(wait), wait.state != 'D'))?;
+    wait.stack.truncate(MAX_FRAMES);
+    Some(wait)
+}
+
+/// From `[<0>] request_wait_answer+0x159/0x2a0 [fuse]`.
+fn function_name(line: &str) -> Option<String> {
+    Some(line.split_once("] ")?.1.split(['+', '.']).next()?.to_owned())
+}
+
+/// Those of `programs` that are sure not to be on the process's PATH.
+pub fn missing_programs(view: &View, programs: &[String]) -> Vec<String> {
+    if programs.is_empty() {
+        return Vec::new();
+    }
+    // Of the environment, nothing but PATH leaves this statement.
+    let path = open(view.pid).and_then(|process| read(&process, "environ")).map(|environment| {
+        let own =
+            environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(b"PATH="));
+        own.map_or(DEFAULT_PATH.into(), |path| String::from_utf8_lossy(path).into_owned())
+    });
+    let Some(path) = path else { return Vec::new() };
+    let is_missing = |program: &&String| {
+        let extra = if program.starts_with("mount.") { MOUNT_HELPER_PATH } else { "" };
+        let mut folders =
+            path.split(':').chain(extra.split(':')).filter(|folder| folder.starts_with('/'));
+        folders.all(|folder| view.resolve(&format!("{folder}/{program}")).exists == Some(false))
+    };
+    programs.iter().filter(is_missing).cloned().collect()
+}

@@ -1,0 +1,206 @@
+//! The file tree as another process sees it, reached through `/proc/<pid>/`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
+use nix::sys::stat::Mode;
+
+use super::mount_table::{Entry, MountTable};
+use super::processes;
+use crate::model::facts::Content;
+use crate::model::layout;
+use crate::model::observation::Process;
+use crate::model::step::is_network_filesystem;
+use crate::model::time::Moment;
+
+const MAX_SYMLINKS: usize = 40;
+
+/// Opens a path as the process would. With `O_PATH` that opens no device and wakes no server.
+pub fn open_as(pid: u32, path: &str, flags: OFlag) -> nix::Result<OwnedFd> {
+    let root = open(
+        format!("/proc/{pid}/root").as_str(),
+        OFlag::O_PATH | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )?;
+    openat2(
+        root,
+        path,
+        OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT),
+    )
+}
+
+/// Opens something in a folder, unless it is a symlink or has a volume mounted on it.
+pub fn open_within(folder: &OwnedFd, path: &str, flags: OFlag) -> nix::Result<OwnedFd> {
+    let resolve = ResolveFlag::RESOLVE_NO_XDEV
+        | ResolveFlag::RESOLVE_NO_SYMLINKS
+        | ResolveFlag::RESOLVE_BENEATH;
+    openat2(folder, path, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve))
+}
+
+/// The entries of a folder that `open_within` can reach.
+pub fn list(
+    folder: &OwnedFd,
+    path: &str,
+) -> nix::Result<impl Iterator<Item = (String, nix::dir::Entry)> + use<>> {
+    let entries = Dir::from_fd(open_within(folder, path, OFlag::O_DIRECTORY)?)?
+        .into_iter()
+        .map_while(Result::ok);
+    let named = entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry));
+    Ok(named.filter(|(name, _)| name != "." && name != ".."))
+}
+
+pub fn mount_namespace(pid: u32) -> Option<u32> {
+    fs::metadata(format!("/proc/{pid}/ns/mnt")).ok().map(|namespace| namespace.ino() as u32)
+}
+
+pub fn read_table(pid: u32) -> Option<MountTable> {
+    MountTable::read(BufReader::with_capacity(
+        64 << 10,
+        File::open(format!("/proc/{pid}/mountinfo")).ok()?,
+    ))
+    .ok()
+}
+
+type Reading = Arc<Mutex<Option<(Moment, Arc<MountTable>)>>>;
+
+/// Questions that were asked before a table was read share that reading.
+#[derive(Default)]
+pub struct Tables(Mutex<HashMap<u32, Reading>>);
+
+impl Tables {
+    pub fn view(&self, pid: u32, asked: Moment) -> Option<View> {
+        let reading =
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(pid).or_default().clone();
+        let mut reading = reading.lock().unwrap_or_else(PoisonError::into_inner);
+        if reading.as_ref().is_none_or(|(began, _)| *began < asked) {
+            *reading = None;
+            *reading = Some((super::now(), Arc::new(read_table(pid)?)));
+        }
+        reading.as_ref().map(|(_, table)| View { pid, table: table.clone() })
+    }
+
+    /// The process's own view, or if it has gone, that of another in its namespace.
+    pub fn view_of(&self, process: Process, asked: Moment) -> Option<View> {
+        let likely = [process.pid, std::process::id(), 1].into_iter();
+        let all = std::iter::once_with(processes::pids).flatten();
+        let mut sharing =
+            likely.chain(all).filter(|pid| mount_namespace(*pid) == Some(process.mount_namespace));
+        sharing.find_map(|pid| self.view(pid, asked))
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub pid: u32,
+    pub table: Arc<MountTable>,
+}
+
+/// A path without its symlinks.
+pub struct Resolved {
+    pub path: String,
+    /// `None` if it leads into a volume, where the agent does not look.
+    pub exists: Option<bool>,
+}
+
+/// A lookup in a volume can hang for ever, and makes its unmount fail while it lasts.
+fn is_volume(mount: &Entry) -> bool {
+    let may_hang = mount.fstype.starts_with("fuse")
+        || &*mount.fstype == "autofs"
+        || is_network_filesystem(&mount.fstype);
+    &*mount.point != "/" && (may_hang || layout::is_in_volume(&mount.point))
+}
+
+impl View {
+    pub fn resolve(&self, path: &str) -> Resolved {
+        let reversed = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
+        let (mut done, mut pending) = (String::new(), reversed(path));
+        let (mut exists, mut links) = (Some(true), 0);
+        while let Some(name) = pending.pop() {
+            match name.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    done.truncate(done.rfind('/').unwrap_or(0));
+                    continue;
+                }
+                _ => {}
+            }
+            let folder = done.len();
+            done.extend(["/", &name]);
+            if exists != Some(true) {
+                continue;
+            }
+            if let Some(mount) = self.table.at(&done).last() {
+                exists = exists.filter(|_| !is_volume(mount));
+                continue;
+            }
+            let target = open_as(self.pid, &done[..=folder], OFlag::O_PATH)
+                .and_then(|folder| open_within(&folder, &name, OFlag::O_PATH | OFlag::O_NOFOLLOW))
+                .map(|file| readlinkat(file, ""));
+            match target {
+                Ok(Ok(target)) if links < MAX_SYMLINKS => {
+                    links += 1;
+                    let target = target.to_string_lossy();
+                    done.truncate(if target.starts_with('/') { 0 } else { folder });
+                    pending.extend(reversed(&target));
+                }
+                Ok(Ok(_)) => exists = Some(false),
+                Ok(Err(_)) => {}
+                // A name that was not UTF-8 cannot be looked up by what is left of it.
+                Err(Errno::ENOENT | Errno::ENOTDIR)
+                    if !name.contains('\u{fffd}') && self.is_alive() =>
+                {
+                    exists = Some(false)
+                }
+                Err(_) => exists = None,
+            }
+        }
+        Resolved { path: if done.is_empty() { "/".to_owned() } else { done }, exists }
+    }
+
+    fn is_alive(&self) -> bool {
+        mount_namespace(self.pid).is_some()
+    }
+
+    /// What is at a path on which nothing is mounted. A symlink is content.
+    pub fn content(&self, path: &str) -> Option<Content> {
+        let folder = self.resolve(layout::parent(path));
+        if !folder.exists? {
+            return Some(Content::Missing);
+        }
+        let folder = open_as(self.pid, &folder.path, OFlag::O_PATH).ok()?;
+        match list(&folder, layout::file_name(path)) {
+            Ok(mut entries) => Some(entries.next().map_or(Content::Empty, |_| Content::Present)),
+            Err(Errno::ENOENT) if !path.contains('\u{fffd}') => Some(Content::Missing),
+            Err(Errno::ELOOP) => Some(Content::Present),
+            Err(Errno::ENOTDIR) => {
+                let file =
+                    File::from(open_within(&folder, layout::file_name(path), OFlag::O_PATH).ok()?)
+                        .metadata()
+                        .ok()?;
+                Some(if file.is_file() && file.len() == 0 {
+                    Content::Empty
+                } else {
+                    Content::Present
+                })
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// A volume's path with the symlinks above it resolved. Its last part is not touched.
+    pub fn mount_point(&self, path: &str) -> String {
+        let folder = self.resolve(layout::parent(path)).path;
+        format!("{}/{}", folder.trim_end_matches('/'), layout::file_name(path))
+    }
+}

@@ -1,0 +1,105 @@
+//! The volumes that kubelet had prepared before the agent started, from its `vol_data.json` files.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+
+use nix::fcntl::OFlag;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::view::{list, open_as, open_within};
+use crate::model::csi::{Operation, Request};
+use crate::model::layout::{CSI_PLUGIN, CSI_STAGING};
+use crate::model::observation::{Process, VolumeFound};
+use crate::model::words::hex;
+use crate::redact::identifier;
+use crate::wire::messages::valid_driver_name;
+
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const MAX_ID_BYTES: usize = 1024;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeData {
+    driver_name: String,
+    volume_handle: String,
+}
+
+fn names(folder: &OwnedFd, path: &str) -> Vec<String> {
+    list(folder, path).into_iter().flatten().map(|(name, _)| name).collect()
+}
+
+/// Empty if the file is missing or unreadable.
+fn read(folder: &OwnedFd, path: &str) -> VolumeData {
+    let file =
+        open_within(folder, &format!("{path}/vol_data.json"), OFlag::O_NONBLOCK).map(File::from);
+    let mut bytes = Vec::new();
+    let whole = file.is_ok_and(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).is_ok());
+    serde_json::from_slice(&bytes).ok().filter(|_| whole).unwrap_or_default()
+}
+
+/// Staged volumes first. `kubelet` is a process in kubelet's mount namespace.
+pub fn find(root: &str, kubelet: Process) -> Vec<VolumeFound> {
+    let mut found = Vec::new();
+    let mut add = |operation, data: &VolumeData, path: String, staging: String, block| {
+        let volume_id = identifier(data.volume_handle.as_bytes(), MAX_ID_BYTES);
+        let driver = valid_driver_name(data.driver_name.as_bytes()).unwrap_or_default();
+        let request = Request { volume_id, path, staging, block, ..Request::default() }.into();
+        found.push(VolumeFound { driver, operation, request, caller: kubelet });
+    };
+    let csi = format!("{root}{CSI_STAGING}");
+    let mut staged = Vec::new();
+    if let Ok(folder) = open_as(kubelet.pid, &csi, OFlag::O_PATH) {
+        // Before Kubernetes 1.24 the first level is "pv", and since then it is the driver.
+        for group in names(&folder, ".").iter().filter(|group| *group != "volumeDevices") {
+            for volume in names(&folder, group) {
+                let path = format!("{csi}{group}/{volume}/globalmount");
+                add(
+                    Operation::Stage,
+                    &read(&folder, &format!("{group}/{volume}")),
+                    path.clone(),
+                    String::new(),
+                    false,
+                );
+                staged.push(path);
+            }
+        }
+        for pv in names(&folder, "volumeDevices/publish") {
+            let data = read(&folder, &format!("volumeDevices/{pv}/data"));
+            for pod in names(&folder, &format!("volumeDevices/publish/{pv}")) {
+                add(
+                    Operation::Publish,
+                    &data,
+                    format!("{csi}volumeDevices/publish/{pv}/{pod}"),
+                    String::new(),
+                    true,
+                );
+            }
+        }
+    }
+    let Ok(pods) = open_as(kubelet.pid, &format!("{root}/pods"), OFlag::O_PATH) else {
+        return found;
+    };
+    for pod in names(&pods, ".") {
+        let volumes = format!("{pod}/volumes/{CSI_PLUGIN}");
+        for name in names(&pods, &volumes) {
+            let data = read(&pods, &format!("{volumes}/{name}"));
+            let old = format!("{csi}pv/{name}/globalmount");
+            let new = format!(
+                "{csi}{}/{}/globalmount",
+                data.driver_name,
+                hex(&Sha256::digest(&data.volume_handle))
+            );
+            let staging = if staged.contains(&old) { old } else { new };
+            add(
+                Operation::Publish,
+                &data,
+                format!("{root}/pods/{volumes}/{name}/mount"),
+                staging,
+                false,
+            );
+        }
+    }
+    found
+}

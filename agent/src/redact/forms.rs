@@ -1,0 +1,146 @@
+//! Secrets that can be told by their form, with no knowledge of their value.
+
+use std::ops::Range;
+
+use super::keys;
+
+type Spans = Vec<Range<usize>>;
+
+pub fn in_prose(text: &str) -> Spans {
+    find(text, |c| c.is_whitespace() || ",;&".contains(c))
+}
+
+/// In a shell command spaces end a value; in a list of options only commas do.
+pub fn in_field(text: &str) -> Spans {
+    let is_command = text.split_once(' ').is_some_and(|(first, _)| !first.contains('='));
+    if is_command { in_prose(text) } else { find(text, |c| c == ',') }
+}
+
+/// Drivers join an id's parts with colons, so only `=` and URLs mark a secret in one.
+pub fn in_identifier(text: &str) -> Spans {
+    let mut spans = Spans::new();
+    assignments(text, &['='], |c| ",;&#".contains(c), &mut spans);
+    url_credentials(text, &mut spans);
+    spans
+}
+
+fn find(text: &str, ends_value: fn(char) -> bool) -> Spans {
+    let mut spans = Spans::new();
+    assignments(text, &['=', ':'], ends_value, &mut spans);
+    url_credentials(text, &mut spans);
+    private_keys(text, &mut spans);
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let secret = secret_arguments("", &words);
+    for (word, _) in words.iter().zip(secret).filter(|(_, secret)| *secret) {
+        let start = word.as_ptr() as usize - text.as_ptr() as usize;
+        spans.push(start..start + word.len());
+    }
+    web_tokens(text, &mut spans);
+    spans
+}
+
+fn until(text: &str, from: usize, ends: impl Fn(char) -> bool) -> usize {
+    text[from..].find(ends).map_or(text.len(), |len| from + len)
+}
+
+/// `key=value`, `key: value` and `"key":"value"`.
+fn assignments(text: &str, separators: &[char], ends_value: fn(char) -> bool, spans: &mut Spans) {
+    const LONGEST_KEY: usize = 64;
+    let is_quote = |c| c == '"' || c == '\'';
+    for (at, separator) in text.match_indices(separators) {
+        let before = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST_KEY))..at];
+        let before = before.trim_end_matches([' ', '"', '\'', '\\']);
+        let rest = before.trim_end_matches(|c: char| c.is_alphanumeric() || "-_.".contains(c));
+        let key = &before[rest.len()..];
+        // `open /etc/secret: no such file` assigns nothing.
+        if key.is_empty() || (separator == ":" && rest.ends_with('/')) {
+            continue;
+        }
+        let is_user = ["user", "username"].contains(&key.trim_start_matches('-'));
+        if !is_user && !keys::is_sensitive(key) {
+            continue;
+        }
+        let start = until(text, at + 1, |c| c != ' ' && c != '\\');
+        let value = match text[start..].chars().next() {
+            Some(quote) if is_quote(quote) => start + 1..closing_quote(text, start, quote),
+            _ => start..with_doubled_commas(text, start, ends_value),
+        };
+        if is_user {
+            spans.extend(text[value.clone()].find('%').map(|at| value.start + at + 1..value.end));
+        } else if keys::is_secret(key, &text[value.clone()]) {
+            spans.push(value);
+        }
+    }
+}
+
+fn closing_quote(text: &str, opening: usize, quote: char) -> usize {
+    let is_escaped = |at: usize| text[..at].ends_with('\\');
+    let mut quotes = text[opening + 1..].match_indices(quote).map(|(at, _)| opening + 1 + at);
+    quotes.find(|at| is_escaped(opening) || !is_escaped(*at)).unwrap_or(text.len())
+}
+
+/// CIFS writes a comma in a password as two.
+fn with_doubled_commas(text: &str, start: usize, ends_value: fn(char) -> bool) -> usize {
+    let mut end = until(text, start, ends_value);
+    while text[end..].starts_with(",,") {
+        end = until(text, end + 2, ends_value);
+    }
+    end
+}
+
+/// `scheme://user:password@host` and `//user%password@host`.
+fn url_credentials(text: &str, spans: &mut Spans) {
+    for (at, _) in text.match_indices("//") {
+        let start = at + 2;
+        let authority = &text[start..until(text, start, |c| c.is_whitespace() || c == '/')];
+        if let Some(end) = authority.rfind('@') {
+            let password = authority[..end].find([':', '%']).map_or(0, |at| at + 1);
+            spans.push(start + password..start + end);
+        }
+    }
+}
+
+fn private_keys(text: &str, spans: &mut Spans) {
+    const MARK: &str = "PRIVATE KEY-----";
+    let mut marks = text.match_indices(MARK).map(|(at, _)| at + MARK.len());
+    while let Some(start) = marks.next() {
+        spans.push(start..marks.next().unwrap_or(text.len()));
+    }
+}
+
+/// A JSON web token starts with `{"` in base64.
+fn web_tokens(text: &str, spans: &mut Spans) {
+    let mut end = 0;
+    for (start, _) in text.match_indices("eyJ") {
+        if start >= end {
+            end = until(text, start, |c| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+            if text[start..end].matches('.').count() >= 2 {
+                spans.push(start..end);
+            }
+        }
+    }
+}
+
+/// Which words are secret because of the words before them.
+pub fn secret_arguments(program: &str, words: &[&str]) -> Vec<bool> {
+    let short_flags: &[&str] = match program {
+        "sshpass" => &["-p"],
+        "nvme" => &["-S", "-C"],
+        "curl" => &["-u", "--user"],
+        "redis-cli" => &["-a"],
+        _ => &[],
+    };
+    let is_secret = |index: usize| {
+        let before = |distance| index.checked_sub(distance).map_or("", |index| words[index]);
+        let (flag, word) = (before(1), words[index]);
+        let long_flag = flag.starts_with('-') && !flag.contains('=') && flag.len() > 3;
+        (long_flag && !word.starts_with("--") && keys::is_secret(flag, word))
+            || short_flags.contains(&flag)
+            || flag == "Bearer"
+            || (flag == "Basic" && before(2).ends_with(':'))
+            || (["-U", "--user"].contains(&flag) && word.contains('%'))
+            // iscsiadm -n node.session.auth.password -v VALUE
+            || (["-v", "--value"].contains(&flag) && keys::is_sensitive(before(2)))
+    };
+    (0..words.len()).map(is_secret).collect()
+}

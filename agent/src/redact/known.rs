@@ -1,0 +1,154 @@
+//! The secrets that calls have carried. They are held in memory only, and for a limited time.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::model::layout;
+use crate::model::observation::PluginId;
+use crate::model::time::Moment;
+
+/// Values shorter than this would match all over any text.
+pub const SHORTEST: usize = 4;
+/// Up to this length a value is matched only as a whole word.
+const SHORT: usize = 7;
+/// This much of a secret's start is redacted even if the rest is missing.
+const TELLING_PREFIX: usize = 16;
+/// Longer values are known by their start, and by their lines.
+const LONGEST: usize = 4096;
+const LIFETIME: Duration = Duration::from_hours(6);
+const BYTES_PER_PLUGIN: usize = 2 << 20;
+const ENTRY_OVERHEAD: usize = 64;
+const MAX_PUBLIC_PATHS: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Certainty {
+    /// An opaque value that nothing marks as secret. It may as well be a disk's serial number.
+    Suspect,
+    Certain,
+}
+
+struct Secret {
+    bytes: Box<[u8]>,
+    certainty: Certainty,
+    plugin: PluginId,
+    seen: Moment,
+}
+
+#[derive(Default)]
+pub struct Known {
+    by_start: HashMap<[u8; SHORTEST], Vec<Secret>>,
+    bytes_held: HashMap<PluginId, usize>,
+    /// Requests' paths. Events show them anyway, and steps are linked by them.
+    public: HashMap<String, Moment>,
+}
+
+impl Known {
+    pub fn insert(&mut self, value: &[u8], certainty: Certainty, plugin: PluginId, seen: Moment) {
+        let Some(start) = value.first_chunk() else { return };
+        let bytes = &value[..value.len().min(LONGEST)];
+        let bucket = self.by_start.entry(*start).or_default();
+        if let Some(same) = bucket.iter_mut().find(|s| s.plugin == plugin && *s.bytes == *bytes) {
+            same.seen = seen;
+            if certainty > same.certainty {
+                same.certainty = certainty;
+            }
+            return;
+        }
+        bucket.push(Secret { bytes: bytes.into(), certainty, plugin, seen });
+        let held = self.bytes_held.entry(plugin).or_default();
+        *held += bytes.len() + ENTRY_OVERHEAD;
+        if *held > BYTES_PER_PLUGIN {
+            let own = self.by_start.values().flatten().filter(|secret| secret.plugin == plugin);
+            let median = median(own.map(|secret| secret.seen));
+            self.retain(|secret| {
+                secret.plugin != plugin || secret.seen > median || secret.seen == seen
+            });
+        }
+    }
+
+    pub fn insert_public(&mut self, path: &str, now: Moment) {
+        if self.public.len() >= MAX_PUBLIC_PATHS {
+            let median = median(self.public.values().copied());
+            self.public.retain(|_, seen| *seen > median);
+        }
+        self.public.insert(path.to_owned(), now);
+    }
+
+    pub fn expire(&mut self, now: Moment) {
+        self.retain(|secret| now - secret.seen < LIFETIME);
+        self.public.retain(|_, seen| now - *seen < LIFETIME);
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Secret) -> bool) {
+        self.bytes_held.clear();
+        self.by_start.retain(|_, bucket| {
+            bucket.retain(&keep);
+            for secret in &*bucket {
+                *self.bytes_held.entry(secret.plugin).or_default() +=
+                    secret.bytes.len() + ENTRY_OVERHEAD;
+            }
+            !bucket.is_empty()
+        });
+    }
+
+    pub fn public_prefix<'a>(&self, path: &'a str) -> Option<&'a str> {
+        layout::ancestors(path).find(|path| self.public.contains_key(*path))
+    }
+
+    /// Searches for every plugin's secrets: a helper started through systemd is nobody's child.
+    pub fn find(&self, text: &str, spans: &mut Vec<Range<usize>>) {
+        if self.by_start.is_empty() {
+            return;
+        }
+        let bytes = text.as_bytes();
+        for (at, start) in bytes.array_windows().enumerate() {
+            for secret in self.by_start.get(start).into_iter().flatten() {
+                if let Some(span) = secret.span(bytes, at)
+                    && !self.is_exempt(text, &span, secret.certainty)
+                {
+                    spans.push(span);
+                }
+            }
+        }
+    }
+
+    fn is_exempt(&self, text: &str, span: &Range<usize>, certainty: Certainty) -> bool {
+        let ends_path = |c: char| c.is_whitespace() || "\"',;=():".contains(c);
+        let at = text.floor_char_boundary(span.start);
+        let start = text[..at].trim_end_matches(|c| !ends_path(c)).len();
+        let word = text[start..].split(ends_path).next().unwrap_or_default();
+        let is_public =
+            |path, start| self.public_prefix(path).is_some_and(|p| start + p.len() >= span.end);
+        is_public(word, start)
+            || (text.starts_with('/') && is_public(text, 0))
+            || (certainty == Certainty::Suspect && layout::is_device(word))
+    }
+}
+
+impl Secret {
+    fn span(&self, text: &[u8], at: usize) -> Option<Range<usize>> {
+        let common = text[at..].iter().zip(&self.bytes).take_while(|(a, b)| a == b).count();
+        let end = at + common;
+        if common == self.bytes.len() && common < LONGEST {
+            let joined = |at: Option<usize>| {
+                at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_alphanumeric)
+            };
+            // A flag may be glued to its value, as in -psecret.
+            let after_flag = at.checked_sub(2).is_some_and(|at| text[at] == b'-');
+            let inside_word = (joined(at.checked_sub(1)) && !after_flag) || joined(Some(end));
+            return (common > SHORT || !inside_word).then_some(at..end);
+        }
+        (self.certainty == Certainty::Certain && common >= TELLING_PREFIX).then(|| {
+            let rest =
+                text[end..].iter().take_while(|byte| !byte.is_ascii_whitespace() && **byte != b',');
+            at..end + rest.count()
+        })
+    }
+}
+
+fn median(moments: impl Iterator<Item = Moment>) -> Moment {
+    let mut moments: Vec<Moment> = moments.collect();
+    moments.sort_unstable();
+    moments.get(moments.len() / 2).copied().unwrap_or_default()
+}

@@ -1,0 +1,172 @@
+//! Decides which values of a request are secret, and in which shapes a plugin may repeat them.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::known::{Certainty, Known};
+use super::{forms, keys};
+use crate::model::observation::PluginId;
+use crate::model::time::Moment;
+use crate::model::words;
+
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// Pieces shorter than this are ordinary words more often than they are secrets.
+const SHORTEST_PIECE: usize = 8;
+/// Bounds what one request can make the agent hold.
+const MAX_VALUES: usize = 2048;
+
+pub struct Learner<'a> {
+    known: &'a mut Known,
+    plugin: PluginId,
+    now: Moment,
+    /// The request's id and paths.
+    shown: String,
+    values_left: usize,
+}
+
+impl<'a> Learner<'a> {
+    pub(super) fn new(known: &'a mut Known, plugin: PluginId, now: Moment) -> Self {
+        Self { known, plugin, now, shown: String::new(), values_left: MAX_VALUES }
+    }
+
+    /// A field that events show as it is. Give these first.
+    pub fn public(&mut self, value: &str) {
+        self.shown.extend([value, "\n"]);
+        if value.len() > 1 && value.starts_with('/') {
+            self.known.insert_public(value, self.now);
+        }
+    }
+
+    /// A value of a `secrets` map, which may be a whole configuration file.
+    pub fn secret(&mut self, value: &[u8]) {
+        let text = String::from_utf8_lossy(value);
+        self.insert(STANDARD.encode(value).trim_end_matches('='), Certainty::Certain);
+        if let Some(decoded) =
+            STANDARD.decode(text.trim()).ok().and_then(|b| String::from_utf8(b).ok())
+            && decoded.len() >= SHORTEST_PIECE
+        {
+            self.value(&decoded, Certainty::Certain);
+        }
+        self.value(&text, Certainty::Certain);
+    }
+
+    /// An entry of a context. Returns whether its value may be kept.
+    pub fn context(&mut self, key: &str, value: &str) -> bool {
+        if keys::is_secret(key, value) {
+            self.secret(value.as_bytes());
+            return false;
+        }
+        self.by_form(value);
+        let lower = key.to_ascii_lowercase();
+        if ["options", "opts", "flags"].iter().any(|ending| lower.ends_with(ending)) {
+            value.split_whitespace().for_each(|list| self.mount_flag(list));
+            return false;
+        }
+        let keep =
+            keys::is_descriptive(key) || !keys::is_opaque(value) || self.shown.contains(value);
+        if !keep {
+            self.value(value, Certainty::Suspect);
+        }
+        keep
+    }
+
+    /// A value from a map that may or may not be a request's `secrets`.
+    pub fn unknown_field(&mut self, value: &[u8]) {
+        self.context("", &String::from_utf8_lossy(value));
+    }
+
+    /// One mount flag, which may be a list.
+    pub fn mount_flag(&mut self, flag: &str) {
+        self.by_form(flag);
+        if let Some((key, rest)) = flag.split_once('=')
+            && !key.contains(',')
+            && keys::is_secret(key, rest)
+        {
+            // The commas may be part of the password, and the kernel names what it cannot parse.
+            self.secret(rest.as_bytes());
+        }
+        for option in words::options(flag) {
+            match option.split_once('=') {
+                Some((key, value)) => {
+                    self.context(key, value.trim_matches('"'));
+                }
+                None if looks_generated(option) => self.value(option, Certainty::Suspect),
+                None => {}
+            }
+        }
+    }
+
+    fn by_form(&mut self, text: &str) {
+        for span in forms::in_field(text).into_iter().chain(forms::in_prose(text)) {
+            self.spellings(&text[span], Certainty::Certain);
+        }
+    }
+
+    fn value(&mut self, value: &str, certainty: Certainty) {
+        self.spellings(value.trim(), certainty);
+        self.by_form(value);
+        match serde_json::from_str(value) {
+            Ok(json @ (Value::Object(_) | Value::Array(_))) => self.json("", &json),
+            _ => self.pieces(value, certainty),
+        }
+    }
+
+    fn pieces(&mut self, value: &str, certainty: Certainty) {
+        for piece in value.split(|c: char| c.is_whitespace() || ",:;&=\"".contains(c)) {
+            if piece.len() >= SHORTEST_PIECE
+                && keys::is_opaque(piece)
+                && !self.shown.contains(piece)
+            {
+                self.insert(piece, certainty);
+            }
+        }
+    }
+
+    fn json(&mut self, key: &str, json: &Value) {
+        match json {
+            Value::Object(map) => map.iter().for_each(|(key, value)| self.json(key, value)),
+            Value::Array(items) => items.iter().for_each(|item| self.json(key, item)),
+            Value::String(value) => {
+                self.context(key, value);
+            }
+            _ => {}
+        }
+    }
+
+    /// The value, and what quoting, URLs and CIFS make of it.
+    fn spellings(&mut self, value: &str, certainty: Certainty) {
+        self.insert(value, certainty);
+        let quoted = Value::from(value).to_string();
+        let in_url = utf8_percent_encode(value, URL_RESERVED).to_string();
+        let spellings = [
+            &quoted[1..quoted.len() - 1],
+            &in_url,
+            &in_url.replace("%20", "+"),
+            &value.replace(',', ",,"),
+        ];
+        for spelling in spellings.into_iter().filter(|spelling| *spelling != value) {
+            self.insert(spelling, certainty);
+        }
+    }
+
+    fn insert(&mut self, value: &str, certainty: Certainty) {
+        if let Some(left) = self.values_left.checked_sub(1) {
+            self.values_left = left;
+            self.known.insert(value.as_bytes(), certainty, self.plugin, self.now);
+        }
+    }
+
+    /// Whether the request held more than could be learnt.
+    pub fn overflowed(&self) -> bool {
+        self.values_left == 0
+    }
+}
+
+/// No filesystem has a long option without a value that mixes digits or capitals into its name.
+fn looks_generated(option: &str) -> bool {
+    option.len() >= 16
+        && option.bytes().any(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase())
+}

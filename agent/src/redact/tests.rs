@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn knowing(teach: impl FnOnce(&mut Learner)) -> Redactor {
+    let mut redactor = Redactor::default();
+    teach(&mut redactor.learner(PluginId(1), Moment(0)));
+    redactor
+}
+
+fn prose(redactor: &Redactor, text: &str) -> String {
+    redactor.prose(text.as_bytes(), 4096).0
+}
+
+#[test]
+fn secrets_are_told_by_form_alone() {
+    for (text, expected) in [
+        ("-o ro,password=hunter2,vers=3", "-o ro,password=<redacted>,vers=3"),
+        ("pass=a,,b,vers=3", "pass=<redacted>,vers=3"),
+        (r#"{"secretAccessKey": "a \" b"} x"#, r#"{"secretAccessKey": "<redacted>"} x"#),
+        ("GET https://bob:p@ss@host/x", "GET https://bob:<redacted>@host/x"),
+        ("user=bob%hunter2 x", "user=bob%<redacted> x"),
+        ("rbd --key AQBx== map", "rbd --key <redacted> map"),
+        ("-n node.session.auth.password -v abc x", "-n node.session.auth.password -v <redacted> x"),
+        ("got eyJhbGc.eyJzdWI.c2ln.", "got <redacted>"),
+        ("url?sv=1&sig=abc&x=1", "url?sv=1&sig=<redacted>&x=1"),
+        ("-----BEGIN PRIVATE KEY-----\nMIIE", "-----BEGIN PRIVATE KEY-----<redacted>"),
+    ] {
+        assert_eq!(prose(&Redactor::default(), text), expected);
+    }
+}
+
+#[test]
+fn evidence_is_left_alone() {
+    for text in [
+        "PTTYPE=gpt",
+        "mount -t ext4 -o ro,defaults /dev/sdc /mnt",
+        "open /etc/ceph/secret: no such file or directory",
+        "secretfile=/etc/ceph/admin.key,bypass=1",
+    ] {
+        assert_eq!(prose(&Redactor::default(), text), text);
+    }
+}
+
+#[test]
+fn a_known_secret_is_found_in_each_spelling() {
+    let redactor = knowing(|learner| learner.secret(b"p\"ss w/rd,9x"));
+    for spelling in ["p\"ss w/rd,9x", "p\\\"ss w/rd,9x", "p%22ss%20w%2Frd%2C9x", "cCJzcyB3L3JkLDl4"]
+    {
+        assert_eq!(prose(&redactor, &format!("<{spelling}>")), "<<redacted>>");
+    }
+}
+
+#[test]
+fn tokens_inside_a_context_are_secret_and_locations_are_not() {
+    let redactor = knowing(|learner| {
+        learner.public("/k/pvc-1234abcd/mount");
+        let tokens = r#"{"aud":{"token":"t0k3n-value"}}"#;
+        assert!(!learner.context("csi.storage.k8s.io/serviceAccount.tokens", tokens));
+        assert!(!learner.context("conn", "Zx81-opaque"));
+        assert!(learner.context("server", "nfs-1.example.org"));
+        assert!(learner.context("claim", "pvc-1234abcd"));
+    });
+    assert_eq!(
+        prose(&redactor, "t0k3n-value Zx81-opaque nfs-1.example.org /dev/disk/by-id/Zx81-opaque"),
+        "<redacted> <redacted> nfs-1.example.org /dev/disk/by-id/Zx81-opaque"
+    );
+}
+
+#[test]
+fn values_of_unknown_mount_options_are_secret() {
+    let redactor = knowing(|learner| learner.mount_flag("noatime,magic=Sw0rdf1sh,data=journal"));
+    assert_eq!(prose(&redactor, "noatime Sw0rdf1sh journal"), "noatime <redacted> journal");
+}
+
+#[test]
+fn a_requests_own_path_survives_a_secret_that_it_contains() {
+    let redactor = knowing(|learner| {
+        learner.public("/var/lib/kubelet/x");
+        learner.secret(b"kubelet");
+    });
+    assert_eq!(prose(&redactor, "kubelet: /var/lib/kubelet/x"), "<redacted>: /var/lib/kubelet/x");
+}
+
+#[test]
+fn secrets_expire() {
+    let mut redactor = knowing(|learner| learner.secret(b"short-lived"));
+    redactor.forget_expired(Moment(0) + Duration::from_hours(1));
+    assert_eq!(prose(&redactor, "short-lived"), REDACTED);
+    redactor.forget_expired(Moment(0) + Duration::from_hours(7));
+    assert_eq!(prose(&redactor, "short-lived"), "short-lived");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_limit_or_cut_leaves_part_of_a_secret(
+        secret in "[A-Z0-9]{12,60}", before in "[a-z =:,\"é]{0,80}", after in "[a-z =:,\"é]{0,80}",
+        limit in 8..200usize, cut in 0..220usize,
+    ) {
+        let redactor = knowing(|learner| learner.secret(secret.as_bytes()));
+        let text = format!("{before}{secret}{after}").into_bytes();
+        let cut_off = redactor.unfinished_prose(&text[..cut.min(text.len())], limit);
+        for redacted in [redactor.prose(&text, limit), cut_off] {
+            prop_assert!(!redacted.contains(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit()), "{redacted}");
+        }
+    }
+
+    #[test]
+    fn any_bytes_are_redacted_within_the_limit(
+        pieces in prop::collection::vec("password|user|[=:\"'\\\\%@, é]|//|eyJ|--key|\\PC", 0..40),
+        stray in prop::collection::vec(any::<u8>(), 0..8),
+    ) {
+        let bytes = [pieces.concat().as_bytes(), &stray].concat();
+        let redactor = knowing(|learner| {
+            learner.secret(&bytes[bytes.len() / 2..]);
+            learner.mount_flag(&pieces.concat());
+        });
+        prop_assert!(redactor.prose(&bytes, 64).len() <= 64);
+    }
+}

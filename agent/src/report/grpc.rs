@@ -1,0 +1,117 @@
+//! The agent's own API, on a unix socket that is root's alone.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::broadcast;
+use tokio_stream::wrappers::errors::BroadcastStreamRecvError;
+use tokio_stream::wrappers::{BroadcastStream, UnixListenerStream};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status};
+
+use super::Query;
+use super::http::Sources;
+use crate::api::{self, agent_server};
+
+const MAX_STREAMS: u32 = 16;
+
+/// `None` if another agent answers there.
+pub fn bind(path: &Path) -> io::Result<Option<UnixListener>> {
+    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    }
+    match fs::symlink_metadata(path) {
+        Ok(file) if !file.file_type().is_socket() => {
+            return Err(io::Error::new(ErrorKind::AlreadyExists, "it exists, and is not a socket"));
+        }
+        Ok(_) if std::os::unix::net::UnixStream::connect(path).is_ok() => return Ok(None),
+        Ok(_) => fs::remove_file(path)?,
+        Err(_) => {}
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(Some(listener))
+}
+
+pub struct Api {
+    pub sources: Sources,
+    pub activity: broadcast::Sender<Arc<api::Activity>>,
+    pub hooks: &'static str,
+}
+
+impl Api {
+    pub async fn serve(self, listener: UnixListener) {
+        // The file's mode is set a moment after it is made, so the peer is checked too.
+        let is_trusted = |stream: &UnixStream| {
+            stream
+                .peer_cred()
+                .is_ok_and(|peer| [0, nix::unistd::geteuid().as_raw()].contains(&peer.uid()))
+        };
+        let incoming = UnixListenerStream::new(listener)
+            .filter(move |stream| stream.as_ref().is_ok_and(is_trusted));
+        let mut server = tonic::transport::Server::builder().max_concurrent_streams(MAX_STREAMS);
+        if let Err(error) = server
+            .add_service(agent_server::AgentServer::new(self))
+            .serve_with_incoming(incoming)
+            .await
+        {
+            tracing::error!("the API has stopped: {error}");
+        }
+    }
+}
+
+fn silent() -> Status {
+    Status::unavailable("the agent's engine does not answer")
+}
+
+#[tonic::async_trait]
+impl agent_server::Agent for Api {
+    type WatchStream = Pin<Box<dyn Stream<Item = Result<api::Activity, Status>> + Send>>;
+
+    async fn get_status(
+        &self,
+        _: Request<api::GetStatusRequest>,
+    ) -> Result<Response<api::Status>, Status> {
+        let status = self.sources.engine.ask(Query::Snapshot).await.ok_or_else(silent)?.status;
+        let unseen = self.sources.health.blind_spots().into_iter().filter_map(|(_, what)| what);
+        let losses = self.sources.metrics.losses().filter(|(_, count)| *count > 0);
+        let missed = losses
+            .map(|(loss, count)| format!("missed since the start: {count} {}", loss.describe().1));
+        Ok(Response::new(api::Status {
+            hooks: self.hooks.to_owned(),
+            blind_spots: unseen.chain(missed).collect(),
+            ..status
+        }))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<api::ExplainRequest>,
+    ) -> Result<Response<api::Explanation>, Status> {
+        let name = request.into_inner().name;
+        self.sources
+            .engine
+            .ask(|reply| Query::Explain(name, reply))
+            .await
+            .map(Response::new)
+            .ok_or_else(silent)
+    }
+
+    async fn watch(
+        &self,
+        _: Request<api::WatchRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let activity = BroadcastStream::new(self.activity.subscribe()).map(|next| match next {
+            Ok(activity) => Ok(Arc::unwrap_or_clone(activity)),
+            Err(BroadcastStreamRecvError::Lagged(missed)) => {
+                Ok(api::Activity { missed, ..Default::default() })
+            }
+        });
+        Ok(Response::new(Box::pin(activity)))
+    }
+}

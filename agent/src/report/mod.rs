@@ -1,0 +1,145 @@
+//! Incidents to the outside. No reader, however slow, holds up the engine.
+
+pub mod grpc;
+pub mod health;
+pub mod http;
+pub mod json;
+mod labels;
+pub mod metrics;
+pub mod recording;
+pub mod spool;
+pub mod text;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{broadcast, oneshot};
+
+use self::metrics::Metrics;
+use self::spool::Spool;
+use crate::api;
+use crate::correlate::{Engine, Output, Report};
+use crate::model::loss::Loss;
+use crate::model::time::Moment;
+
+const WATCH_BACKLOG: usize = 512;
+/// The engine never blocks, so this long a silence means that it is swamped or dead.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    /// With its line break.
+    pub fn event(self, event: &api::Event, style: text::Style) -> String {
+        match self {
+            Self::Text => text::event(event, style) + "\n",
+            Self::Json => json::line(event),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub status: api::Status,
+    /// Of the status's incidents.
+    pub ages: Vec<Duration>,
+}
+
+pub enum Query {
+    Ping(oneshot::Sender<()>),
+    Snapshot(oneshot::Sender<Snapshot>),
+    Explain(String, oneshot::Sender<api::Explanation>),
+}
+
+impl Query {
+    pub fn answer(self, engine: &Engine, now: Moment) {
+        match self {
+            // The asker may have left.
+            Self::Ping(reply) => reply.send(()).unwrap_or_default(),
+            Self::Snapshot(reply) if !reply.is_closed() => {
+                let _ = reply
+                    .send(Snapshot { status: engine.status(now), ages: engine.incident_ages(now) });
+            }
+            Self::Explain(name, reply) if !reply.is_closed() => {
+                drop(reply.send(engine.explain(&name)))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Puts queries to the engine, wherever it runs.
+#[derive(Clone)]
+pub struct Asker(pub Arc<dyn Fn(Query) + Send + Sync>);
+
+impl Asker {
+    async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        (self.0)(query(reply));
+        tokio::time::timeout(PATIENCE, answer).await.ok()?.ok()
+    }
+}
+
+pub struct Reporter {
+    pub metrics: Arc<Metrics>,
+    pub activity: broadcast::Sender<Arc<api::Activity>>,
+    stdout: Spool,
+    format: Format,
+    style: text::Style,
+}
+
+impl Reporter {
+    pub fn new(metrics: Arc<Metrics>, stdout: Spool, format: Format) -> Self {
+        Self {
+            metrics,
+            activity: broadcast::Sender::new(WATCH_BACKLOG),
+            stdout,
+            format,
+            style: text::Style::of_stdout(),
+        }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.activity.receiver_count() > 0
+    }
+
+    /// Gives back what is not only to be reported.
+    pub fn take(&self, output: Output) -> Option<Output> {
+        match output {
+            Output::Event(ref report) => {
+                self.event(report);
+                return Some(output);
+            }
+            Output::CallEnded { driver, method, code, took } => {
+                self.metrics.call(&driver, &method, code, took)
+            }
+            Output::Ready { driver, phase, took } => self.metrics.ready(&driver, phase, took),
+            Output::Activity(activity) => drop(self.activity.send(activity.into())),
+            Output::Lost(loss) => self.metrics.lost(loss, 1),
+            other => return Some(other),
+        }
+        None
+    }
+
+    fn event(&self, Report { event, is_new_failure, .. }: &Report) {
+        if *is_new_failure {
+            self.metrics.failure(event);
+        }
+        if !self.stdout.send(self.format.event(event, self.style).into_bytes()) {
+            self.metrics.lost(Loss::Stdout, 1);
+        }
+        if self.is_watched() {
+            let activity = api::Activity {
+                time: event.time.clone(),
+                event: Some(event.clone()),
+                ..Default::default()
+            };
+            // Fails only if the watcher has just left.
+            let _ = self.activity.send(activity.into());
+        }
+    }
+}

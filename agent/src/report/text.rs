@@ -1,0 +1,251 @@
+//! Events for people: the verdict, then the advice, then the timeline.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anstyle::AnsiColor;
+use textwrap::{Options, WordSplitter};
+
+use super::json::is_unprintable;
+use crate::api;
+use crate::model::time::spoken;
+
+const WIDTH: usize = 80;
+/// The columns for a step's start and duration.
+const TIMES: usize = 22;
+const OUTPUT_LINES: usize = 6;
+
+pub const BOLD: anstyle::Style = anstyle::Style::new().bold();
+const DIM: anstyle::Style = anstyle::Style::new().dimmed();
+pub const BAD: anstyle::Style = AnsiColor::Red.on_default();
+pub const GOOD: anstyle::Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: anstyle::Style = AnsiColor::Yellow.on_default();
+const PLAIN: anstyle::Style = anstyle::Style::new();
+
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub colour: bool,
+}
+
+impl Style {
+    pub fn of_stdout() -> Self {
+        let is_off = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self { colour: std::io::stdout().is_terminal() && !is_off }
+    }
+
+    pub fn paint(self, text: &str, look: anstyle::Style) -> String {
+        if self.colour { format!("{look}{text}{look:#}") } else { text.to_owned() }
+    }
+
+    /// Lines of at most 80 columns, the first after `lead` and the others indented as far.
+    pub fn paragraph(self, lead: &str, text: &str, look: anstyle::Style) -> String {
+        let indent = textwrap::core::display_width(lead);
+        let options = Options::new(WIDTH.saturating_sub(indent).max(20))
+            .word_splitter(WordSplitter::NoHyphenation);
+        let leads = std::iter::once(lead.to_owned()).chain(std::iter::repeat(" ".repeat(indent)));
+        let text = printable(text);
+        textwrap::wrap(&text, options)
+            .iter()
+            .zip(leads)
+            .map(|(line, lead)| format!("{lead}{}\n", self.paint(line, look)))
+            .collect()
+    }
+}
+
+/// Text from a plugin or a process, with nothing in it that a terminal acts on.
+pub fn printable(text: &str) -> String {
+    let shown = |c: char| match c {
+        '\n' | '\t' => " ".to_owned(),
+        _ if is_unprintable(c) => c.escape_default().collect(),
+        _ => c.into(),
+    };
+    text.chars().map(shown).collect()
+}
+
+pub fn duration(seconds: Option<f64>) -> String {
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .map(spoken)
+        .unwrap_or_default()
+}
+
+/// `2026-12-25 08:59:12 UTC` from RFC 3339.
+fn date(time: &str) -> String {
+    time.get(..19).map_or(time.to_owned(), |seconds| format!("{} UTC", seconds.replace('T', " ")))
+}
+
+pub fn kind_look(kind: &str) -> anstyle::Style {
+    match kind {
+        "failed" => BAD,
+        "stalled" | "warning" => DOUBTFUL,
+        _ => GOOD,
+    }
+    .bold()
+}
+
+/// Who the volume is, in a few words.
+pub fn volume(volume: &api::Volume) -> String {
+    let within = |name: &str| {
+        if volume.namespace.is_empty() || name.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{}/{name}", volume.namespace)
+        }
+    };
+    let pod = if volume.pod.is_empty() { volume.pod_uid.clone() } else { within(&volume.pod) };
+    let pv = if volume.pv == volume.id { "" } else { &volume.pv };
+    let parts = [
+        ("volume", &*volume.id),
+        ("PV", pv),
+        ("claim", &within(&volume.pvc)),
+        ("pod", &pod),
+        ("Nomad volume", &within(&volume.nomad_volume)),
+        ("allocation", &volume.allocation),
+        ("driver", &volume.driver),
+    ];
+    let known: Vec<String> = parts
+        .iter()
+        .filter(|(_, name)| !name.is_empty())
+        .map(|(what, name)| format!("{what} {name}"))
+        .collect();
+    known.join(", ")
+}
+
+/// What a step was, and how it ended if that is worth saying.
+pub fn step(step: &api::Step) -> (String, Option<String>) {
+    let what = match &*step.r#type {
+        "exec" => std::iter::once(&step.program)
+            .chain(&step.args)
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(" "),
+        "syscall" => {
+            let arguments =
+                [&step.source, &step.target, &step.fstype, &step.options].map(String::as_str);
+            format!(
+                "{}({})",
+                step.name,
+                arguments
+                    .into_iter()
+                    .filter(|text| !text.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
+        }
+        "kernel_log" => format!("kernel: {}", step.text),
+        _ => step.text.clone(),
+    };
+    let result = match step.exit_code {
+        _ if step.running && step.waiting_on.is_empty() => Some("still running".to_owned()),
+        _ if step.running => Some(format!("still running, waiting for {}", step.waiting_on)),
+        _ if !step.errno.is_empty() => Some(step.errno.clone()),
+        _ if !step.signal.is_empty() => Some(format!("killed by {}", step.signal)),
+        Some(code) if code != 0 => Some(format!("exit {code}")),
+        _ => None,
+    };
+    (what, result)
+}
+
+fn timeline(event: &api::Event, style: Style) -> String {
+    let call = event.call.clone().unwrap_or_default();
+    // The path is long, and nearly every step has it.
+    let name = if call.method.contains("tage") { "$STAGING" } else { "$TARGET" };
+    let short = |text: &str| {
+        if call.path.len() > 1 { text.replace(&call.path, name) } else { text.to_owned() }
+    };
+    let under = " ".repeat(TIMES);
+    let row = |at: Option<f64>, took: Option<f64>| {
+        format!("{:>10} {:>9}  ", format!("+{}", duration(at)), duration(took))
+    };
+
+    let mut text = format!("\n{}\n", style.paint("Timeline", BOLD));
+    if !call.method.is_empty() {
+        text +=
+            &style.paragraph(&row(Some(0.0), None).replace("+0 µs", "    0"), &call.method, PLAIN);
+        text += &style.paragraph(&under, &format!("{name} is {}", call.path), DIM);
+    }
+    for own in &event.steps {
+        let (what, result) = step(own);
+        let doubt = if own.link.is_empty() { "" } else { " (linked by timing only)" };
+        text +=
+            &style.paragraph(&row(own.at, own.seconds), &format!("{}{doubt}", short(&what)), PLAIN);
+        if let Some(result) = result {
+            text += &style.paragraph(
+                &under,
+                &format!("→ {result}"),
+                if own.running { DOUBTFUL } else { BAD },
+            );
+        }
+        let is_chatter = own.exit_code == Some(0) && own.output.lines().count() > OUTPUT_LINES / 2;
+        let lines: Vec<&str> = own
+            .output
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !is_chatter)
+            .collect();
+        for (index, line) in lines.iter().enumerate() {
+            if index < OUTPUT_LINES / 2 || index + OUTPUT_LINES / 2 >= lines.len() {
+                text += &style.paragraph(&format!("{under}│ "), &short(line), DIM);
+            } else if index == OUTPUT_LINES / 2 {
+                text += &style.paragraph(&format!("{under}│ "), "…", DIM);
+            }
+        }
+        if !own.stack.is_empty() {
+            text += &style.paragraph(&under, &format!("in {}", own.stack.join(" < ")), DIM);
+        }
+    }
+    if event.steps_omitted > 0 {
+        text += &style.paragraph(
+            &under,
+            &format!("{} more steps are left out", event.steps_omitted),
+            DIM,
+        );
+    }
+    if event.incomplete {
+        text += &style.paragraph(&under, "Records were lost, so steps may be missing", DOUBTFUL);
+    }
+    if !call.code.is_empty() {
+        let reply = if call.message.is_empty() {
+            call.code.clone()
+        } else {
+            format!("{}: {}", call.code, short(&call.message))
+        };
+        text += &style.paragraph(
+            &row(call.seconds, None),
+            &reply,
+            if call.code == "OK" { GOOD } else { BAD },
+        );
+    }
+    text
+}
+
+pub fn event(event: &api::Event, style: Style) -> String {
+    let kind =
+        format!("{} ", style.paint(&printable(&event.kind.to_uppercase()), kind_look(&event.kind)));
+    let title = [&event.cause, &event.operation].into_iter().find(|title| !title.is_empty());
+    let mut text = style.paragraph(&kind, title.map_or("", String::as_str), BOLD);
+    text += &style.paragraph("  ", &event.summary, PLAIN);
+    if !event.advice.is_empty() {
+        text += &format!(
+            "\n{}\n{}",
+            style.paint("What to do", BOLD),
+            style.paragraph("  ", &event.advice, PLAIN)
+        );
+    }
+    if !event.steps.is_empty()
+        || event
+            .call
+            .as_ref()
+            .is_some_and(|call| !call.method.is_empty() && event.kind != "resolved")
+    {
+        text += &timeline(event, style);
+    }
+    let facts = [
+        event.volume.as_ref().map(volume),
+        Some(format!("node {}", event.node)).filter(|_| !event.node.is_empty()),
+        Some(format!("since {}", date(&event.since))).filter(|_| !event.since.is_empty()),
+        Some(format!("{} attempts", event.attempts)).filter(|_| event.attempts > 1),
+    ];
+    let facts: Vec<String> = facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect();
+    text + "\n" + &style.paragraph("  ", &facts.join(", "), DIM)
+}

@@ -1,0 +1,114 @@
+//! `mountscope run`: starts the parts, connects them, and stops them.
+
+mod errands;
+mod inbox;
+mod pump;
+pub mod service;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use self::errands::Errands;
+use self::inbox::Message;
+use self::pump::Pump;
+use self::service::Service;
+use crate::capture::Capture;
+use crate::correlate::Engine;
+use crate::kernel::Kernel;
+use crate::model::observation::Settings;
+use crate::node::daemons::Daemons;
+use crate::node::discovery::Places;
+use crate::report::grpc::{self, Api};
+use crate::report::recording::Recorder;
+use crate::report::{Asker, Format};
+
+pub struct Config {
+    pub settings: Settings,
+    pub places: Places,
+    pub listen: std::net::SocketAddr,
+    pub api_socket: PathBuf,
+    pub record: Option<PathBuf>,
+    pub format: Format,
+}
+
+/// The agent's memory holds secrets, and it follows a descriptor for each FUSE daemon.
+fn set_limits() {
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = prctl::set_dumpable(false);
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+}
+
+pub async fn run(config: Config) -> Result<()> {
+    let Config { settings, places, listen, api_socket, record, format } = config;
+    crate::kernel::check_privileges()?;
+    set_limits();
+    let mut service = Service::bind(listen, format).await?;
+    let (metrics, health) = (service.metrics.clone(), service.health.clone());
+    let kernel = Kernel::attach()?;
+    let api_listener = grpc::bind(&api_socket).with_context(|| {
+        format!(
+            "cannot serve the API on {}; choose another path with --api-socket",
+            api_socket.display()
+        )
+    })?;
+    let open = |path: &PathBuf| {
+        Recorder::open(path, &settings, metrics.clone(), health.clone()).with_context(|| {
+            format!("cannot record to {}; choose another file with --record", path.display())
+        })
+    };
+    let recorder = record.as_ref().map(open).transpose()?;
+    let ((inbox, mail), daemons) = (inbox::new()?, Daemons::new()?);
+
+    // Nothing fails from here on, so that a start that fails prints one line.
+    let hooks = kernel.hooks;
+    tracing::info!(version = crate::VERSION, hooks, listen = %service.address()?, "attached");
+    metrics.started(hooks);
+    let asking = inbox.clone();
+    let reporter = service.reporter();
+    let sources = service.serve(Asker(Arc::new(move |query| asking.send(Message::Query(query)))));
+    let is_serving = api_listener.is_some();
+    let taken = format!(
+        "another agent serves {}, so this one has no API: give it its own --api-socket",
+        api_socket.display()
+    );
+    health.blind_spot("api_socket", (!is_serving).then_some(taken));
+    if let Some(listener) = api_listener {
+        health.spawn(
+            "API",
+            Api { sources, activity: reporter.activity.clone(), hooks }.serve(listener),
+        );
+    }
+
+    let capture = Capture::new(places.excluded_drivers.clone(), settings.minimal);
+    let errands = Errands::start(places, daemons, inbox.clone(), &health);
+    let pump = Pump::new(
+        kernel,
+        capture,
+        Engine::new(settings),
+        recorder,
+        reporter,
+        errands,
+        health.clone(),
+    );
+    let vital = health.vital("engine");
+    let (done, pump_is_done) = tokio::sync::oneshot::channel();
+    thread::Builder::new().name("engine".to_owned()).spawn(move || {
+        let _vital = vital;
+        pump.run(&mail, done);
+    })?;
+
+    let outcome = service.until_stopped().await;
+    inbox.send(Message::Stop);
+    let _ = tokio::time::timeout(service::LAST_WORDS * 2, pump_is_done).await;
+    if is_serving {
+        let _ = std::fs::remove_file(&api_socket);
+    }
+    service.flush();
+    outcome
+}

@@ -1,0 +1,182 @@
+//! From CSI's protobuf messages to the harmless part of a request. Secrets go no further than the
+//! redactor.
+
+use prost::{DecodeError, Message};
+
+use crate::csi_proto::{self as proto, Entry, VolumeCapability};
+use crate::model::csi::Request;
+use crate::model::observation::PluginId;
+use crate::model::time::Moment;
+use crate::model::words;
+use crate::redact::{Redactor, identifier};
+
+const MAX_ID_BYTES: usize = 1024;
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_NAME_BYTES: usize = 253;
+const MAX_CLUES: usize = 32;
+const CLUE_BYTES: std::ops::RangeInclusive<usize> = 4..=256;
+const POD_INFO: &str = "csi.storage.k8s.io/";
+/// SINGLE_NODE_READER_ONLY and MULTI_NODE_READER_ONLY.
+const READER_MODES: [i32; 2] = [2, 3];
+
+/// The method of `/csi.v1.Node/NodeStageVolume`, for any version and service.
+pub fn csi_method(path: &str) -> Option<&str> {
+    let (_service, method) = path.strip_prefix("/csi.")?.split_once('/')?;
+    let is_name = (1..=64).contains(&method.len())
+        && method.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    Some(if is_name { method } else { "other" })
+}
+
+/// The name in a GetPluginInfo reply, if the specification allows it.
+pub fn driver_name(reply: &[u8]) -> Option<String> {
+    valid_driver_name(&proto::GetPluginInfoResponse::decode(reply).ok()?.name)
+}
+
+/// The driver that a registration socket's GetInfo reply names. Other plugins register too.
+pub fn registering_driver(reply: &[u8]) -> Option<String> {
+    let info = proto::PluginInfo::decode(reply).ok()?;
+    valid_driver_name(&info.name).filter(|_| info.r#type == b"CSIPlugin")
+}
+
+/// kubelet's error in a NotifyRegistrationStatus request, if it refused the plugin.
+pub fn registration_refusal(request: &[u8]) -> Option<Option<Vec<u8>>> {
+    let status = proto::RegistrationStatus::decode(request).ok()?;
+    Some((!status.plugin_registered).then_some(status.error))
+}
+
+pub fn valid_driver_name(name: &[u8]) -> Option<String> {
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/".contains(byte);
+    ((1..=63).contains(&name.len()) && name.iter().all(allowed))
+        .then(|| String::from_utf8_lossy(name).into_owned())
+}
+
+/// The fields that requests share, whatever their numbers.
+#[derive(Default)]
+struct Fields {
+    volume_id: Vec<u8>,
+    path: Vec<u8>,
+    staging: Vec<u8>,
+    capability: Option<VolumeCapability>,
+    read_only: bool,
+    secrets: Vec<Entry>,
+    context: Vec<Entry>,
+}
+
+fn fields(method: &str, bytes: &[u8]) -> Result<Fields, DecodeError> {
+    Ok(match method {
+        "NodeStageVolume" => {
+            let request = proto::NodeStageVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.volume_id,
+                path: request.staging_target_path,
+                capability: request.volume_capability,
+                secrets: request.secrets,
+                context: [request.publish_context, request.volume_context].concat(),
+                ..Fields::default()
+            }
+        }
+        "NodePublishVolume" => {
+            let request = proto::NodePublishVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.volume_id,
+                path: request.target_path,
+                staging: request.staging_target_path,
+                capability: request.volume_capability,
+                read_only: request.readonly,
+                secrets: request.secrets,
+                context: [request.publish_context, request.volume_context].concat(),
+            }
+        }
+        "NodeUnpublishVolume" | "NodeUnstageVolume" | "NodeGetVolumeStats" => {
+            let request = proto::VolumePathRequest::decode(bytes)?;
+            Fields { volume_id: request.volume_id, path: request.path, ..Fields::default() }
+        }
+        "NodeExpandVolume" => {
+            let request = proto::NodeExpandVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.volume_id,
+                path: request.volume_path,
+                staging: request.staging_target_path,
+                capability: request.volume_capability,
+                secrets: request.secrets,
+                ..Fields::default()
+            }
+        }
+        _ => Fields::default(),
+    })
+}
+
+/// Reads a request and teaches `redactor` its secrets. `None` if some of them may be unknown.
+pub fn request(
+    method: &str,
+    bytes: &[u8],
+    redactor: &mut Redactor,
+    plugin: PluginId,
+    now: Moment,
+) -> Option<Request> {
+    let fields = fields(method, bytes).ok()?;
+    let path = |bytes| identifier(bytes, MAX_PATH_BYTES).trim_end_matches('/').to_owned();
+    let capability = fields.capability.unwrap_or_default();
+    let mount = capability.mount.unwrap_or_default();
+    let mut request = Request {
+        volume_id: identifier(&fields.volume_id, MAX_ID_BYTES),
+        path: path(&fields.path),
+        staging: path(&fields.staging),
+        block: capability.block.is_some(),
+        read_only: fields.read_only
+            || capability.access_mode.is_some_and(|access| READER_MODES.contains(&access.mode)),
+        ..Request::default()
+    };
+
+    let mut learner = redactor.learner(plugin, now);
+    for shown in [&request.volume_id, &request.path, &request.staging] {
+        learner.public(shown);
+    }
+    for entry in &fields.secrets {
+        learner.secret(&entry.value);
+    }
+    for flag in &mount.mount_flags {
+        let flag = String::from_utf8_lossy(flag);
+        request.read_only |= words::options(&flag).any(|option| option == "ro");
+        learner.mount_flag(&flag);
+    }
+    let mut clues = Vec::new();
+    for Entry { key, value } in &fields.context {
+        let key = String::from_utf8_lossy(key);
+        if !learner.context(&key, &String::from_utf8_lossy(value)) {
+            continue;
+        }
+        match key.strip_prefix(POD_INFO) {
+            Some("pod.name") => request.pod = identifier(value, MAX_NAME_BYTES),
+            Some("pod.namespace") => request.namespace = identifier(value, MAX_NAME_BYTES),
+            None if CLUE_BYTES.contains(&value.len()) => clues.push(value),
+            _ => {}
+        }
+    }
+    if request.volume_id.is_empty() {
+        for value in map_values(bytes) {
+            learner.unknown_field(&value);
+        }
+    }
+    if learner.overflowed() {
+        return None;
+    }
+
+    request.fs_type = redactor.prose(&mount.fs_type, 64);
+    request.clues = clues.into_iter().map(|clue| redactor.field(clue)).collect();
+    // Maps are sent in any order.
+    request.clues.sort();
+    request.clues.truncate(MAX_CLUES);
+    Some(request)
+}
+
+/// In a request that is not decoded, the entries of the fields in which CSI puts secrets.
+fn map_values(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let other = proto::OtherRequest::decode(bytes).unwrap_or_default();
+    let fields = [other.field_2, other.field_3, other.field_4, other.field_5].concat();
+    fields
+        .iter()
+        .filter_map(|field| Entry::decode(&**field).ok())
+        .map(|entry| entry.value)
+        .collect()
+}

@@ -1,0 +1,170 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const STAGE: &str = "/csi.v1.Node/NodeStageVolume";
+
+/// Writes one direction of a conversation.
+struct Peer {
+    hpack: loona_hpack::Encoder<'static>,
+    bytes: Vec<u8>,
+}
+
+impl Peer {
+    fn new(side: Side) -> Self {
+        let preface: &[u8] =
+            if side == Side::Client { b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" } else { b"" };
+        let mut peer = Self { hpack: loona_hpack::Encoder::new(), bytes: preface.to_vec() };
+        peer.frame(4, 0, 0, &[]);
+        peer
+    }
+
+    fn frame(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
+        self.bytes.extend(&(payload.len() as u32).to_be_bytes()[1..]);
+        self.bytes.extend([kind, flags]);
+        self.bytes.extend(stream.to_be_bytes());
+        self.bytes.extend(payload);
+    }
+
+    /// Padded, with a priority, and continued in a second frame.
+    fn headers(&mut self, stream: u32, last: bool, headers: &[(&str, &str)]) {
+        let block = self.hpack.encode(headers.iter().map(|(k, v)| (k.as_bytes(), v.as_bytes())));
+        let (first, second) = block.split_at(block.len() / 2);
+        self.frame(
+            1,
+            0x28 | u8::from(last),
+            stream,
+            &[&[2, 0, 0, 0, 0, 0], first, &[0, 0]].concat(),
+        );
+        self.frame(9, 0x4, stream, second);
+    }
+
+    fn message(&mut self, stream: u32, last: bool, body: &[u8]) {
+        let message = [&[0], &(body.len() as u32).to_be_bytes()[..], body].concat();
+        self.frame(0, 0x8, stream, &[&[1], &message[..3], &[0]].concat());
+        self.frame(6, 0, 0, &[0; 8]);
+        self.frame(0, last.into(), stream, &message[3..]);
+    }
+
+    fn call(&mut self, stream: u32, body: &[u8]) {
+        self.headers(stream, false, &[(":path", STAGE), ("grpc-timeout", "120000m")]);
+        self.message(stream, true, body);
+    }
+}
+
+/// Three calls at once: one succeeds, one fails and one is cancelled.
+fn conversation() -> (Vec<u8>, Vec<u8>) {
+    let (mut client, mut server) = (Peer::new(Side::Client), Peer::new(Side::Server));
+    for stream in [1, 3, 5] {
+        client.call(stream, &[stream as u8; 40]);
+    }
+    client.frame(3, 0, 5, &8u32.to_be_bytes());
+    server.headers(3, true, &[("grpc-status", "13"), ("grpc-message", "100%25 bad%0A")]);
+    server.headers(1, false, &[(":status", "200")]);
+    server.message(1, false, b"ok");
+    server.headers(1, true, &[("grpc-status", "0")]);
+    (client.bytes, server.bytes)
+}
+
+fn decode(writes: &[(Side, &[u8])]) -> Result<Vec<Rpc>, Fault> {
+    let (mut connection, mut rpcs, mut offsets) = (Connection::default(), Vec::new(), [0, 0]);
+    for (side, bytes) in writes {
+        connection.feed(*side, offsets[*side as usize], bytes, &mut rpcs)?;
+        offsets[*side as usize] += bytes.len() as u64;
+    }
+    Ok(rpcs)
+}
+
+fn expected() -> Vec<Rpc> {
+    let began = |stream: u32| Rpc::Began {
+        stream,
+        path: STAGE.to_owned(),
+        timeout: Some(Duration::from_mins(2)),
+        body: Body::Message(vec![stream as u8; 40]),
+    };
+    let ended = |stream, code, message: &[u8], body| Rpc::Ended {
+        stream,
+        end: End::Status { code, message: message.to_vec(), body },
+    };
+    vec![
+        began(1),
+        began(3),
+        began(5),
+        Rpc::Ended { stream: 5, end: End::Reset { by: Side::Client } },
+        ended(3, Code::INTERNAL, b"100% bad\n", Body::Absent),
+        ended(1, Code::OK, b"", Body::Message(b"ok".to_vec())),
+    ]
+}
+
+#[test]
+fn a_reply_recorded_before_its_request_waits_for_it() {
+    let (client, server) = conversation();
+    let rpcs = decode(&[(Side::Server, &server), (Side::Client, &client)]).unwrap();
+    assert_eq!(rpcs, [0, 5, 1, 4, 2, 3].map(|index| expected()[index].clone()));
+}
+
+#[test]
+fn a_gap_or_another_protocol_is_a_fault() {
+    let (client, _) = conversation();
+    assert_eq!(
+        Connection::default().feed(Side::Client, 1, &client[1..], &mut vec![]),
+        Err(Fault::Gap)
+    );
+    assert_eq!(decode(&[(Side::Client, b"GET / HTTP/1.1\r\n")]), Err(Fault::NotHttp2));
+    assert_eq!(decode(&[(Side::Server, b"HTTP/1.1 200 OK\r\n")]), Err(Fault::NotHttp2));
+}
+
+#[test]
+fn a_huge_message_is_passed_over_and_the_next_call_is_read() {
+    let mut client = Peer::new(Side::Client);
+    client.call(1, &vec![0; 2 << 20]);
+    client.call(3, b"next");
+    let bodies =
+        decode(&[(Side::Client, &client.bytes)]).unwrap().into_iter().map(|rpc| match rpc {
+            Rpc::Began { body, .. } => body,
+            Rpc::Ended { .. } => panic!("no call ended"),
+        });
+    assert_eq!(bodies.collect::<Vec<_>>(), [Body::Unreadable, Body::Message(b"next".to_vec())]);
+}
+
+#[test]
+fn an_endless_header_block_is_a_fault() {
+    let mut client = Peer::new(Side::Client);
+    client.frame(1, 0, 1, &[]);
+    (0..20).for_each(|_| client.frame(9, 0, 1, &[0x82; 16384]));
+    assert_eq!(decode(&[(Side::Client, &client.bytes)]), Err(Fault::TooLarge));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_split_into_writes_decodes_the_same(sizes in prop::collection::vec(1..40usize, 1..20)) {
+        let (client, server) = conversation();
+        let (mut sizes, mut writes) = (sizes.into_iter().cycle(), Vec::new());
+        for (side, mut bytes) in [(Side::Client, &*client), (Side::Server, &*server)] {
+            while !bytes.is_empty() {
+                let size = sizes.next().unwrap().min(bytes.len());
+                writes.push((side, bytes.split_off(..size).unwrap()));
+            }
+        }
+        prop_assert_eq!(decode(&writes), Ok(expected()));
+    }
+
+    #[test]
+    fn damaged_bytes_never_end_a_call_that_did_not_begin(damage in prop::collection::vec((24..400usize, any::<u8>()), 1..6)) {
+        let (mut client, mut server) = conversation();
+        for (at, byte) in damage {
+            let bytes = if byte % 2 == 0 { &mut client } else { &mut server };
+            let len = bytes.len();
+            bytes[at % len] = byte / 2;
+        }
+        let mut open = std::collections::HashSet::new();
+        for rpc in decode(&[(Side::Client, &client), (Side::Server, &server)]).unwrap_or_default() {
+            match rpc {
+                Rpc::Began { stream, .. } => prop_assert!(open.insert(stream)),
+                Rpc::Ended { stream, .. } => prop_assert!(open.remove(&stream)),
+            }
+        }
+    }
+}
