@@ -2,12 +2,16 @@
 //!
 //! [`node`] makes the namespaces, disks and containers, [`plugin`] is the driver that runs in them,
 //! [`kubelet`] calls it, and [`agent`] runs mountscope beside them as a black box.
+//! In a [`lab`], a real Kubernetes [`cluster`] or a real [`nomad`] does the calling.
 
 pub mod agent;
+pub mod cluster;
 pub mod founding;
 pub mod kubelet;
+pub mod lab;
 pub mod mount_table;
 pub mod node;
+pub mod nomad;
 pub mod plugin;
 pub mod process;
 pub mod services;

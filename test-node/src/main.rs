@@ -6,12 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use test_node::lab;
 use test_node::node::container::Container;
 use test_node::node::{Node, isolation};
-use test_node::plugin;
+use test_node::plugin::{self, registrar};
 use test_node::services::{fuse, proxy, spawner};
 
-use crate::commands::{AgentPath, demo, latency, on_new_node, sample};
+use crate::commands::{AgentPath, api_load, demo, in_new_lab, latency, on_new_node, sample};
 
 /// A throw-away node on which CSI mounts really happen, and really fail
 #[derive(Parser)]
@@ -31,13 +32,18 @@ enum Command {
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         count: u32,
     },
-    /// Serve a CSI node plugin, which formats and mounts the devices it is told to
-    Plugin {
-        name: String,
-        socket: PathBuf,
-        #[arg(long)]
-        no_staging: bool,
+    /// Measure what mountscope asks of the Kubernetes API, and its memory in a large cluster
+    ApiLoad {
+        #[command(flatten)]
+        agent: AgentPath,
+        /// For how many minutes to watch the idle agent
+        #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
+        idle_minutes: u32,
     },
+    /// Serve a CSI plugin, which formats and mounts the devices it is told to
+    Plugin(plugin::Options),
+    /// Register a plugin with kubelet, as its sidecar would
+    Registrar(registrar::Options),
     /// Mount and serve a FUSE file system
     Fuse { mount_point: PathBuf },
     #[command(hide = true)]
@@ -55,6 +61,8 @@ enum Command {
     #[command(hide = true)]
     Init { program: OsString, args: Vec<OsString> },
     #[command(hide = true)]
+    LabInit { program: OsString, args: Vec<OsString> },
+    #[command(hide = true)]
     Container { spec: String, program: OsString, args: Vec<OsString> },
 }
 
@@ -67,14 +75,17 @@ fn run(command: Command) -> Result<u8> {
         Command::Latency { agent, count } => {
             on_new_node(agent, |node, binary| latency::run(node, binary, count))
         }
-        Command::Plugin { name, socket, no_staging } => {
-            plugin::serve(name, &socket, !no_staging).map(|()| 0)
+        Command::ApiLoad { agent, idle_minutes } => {
+            in_new_lab(agent, |lab, binary| api_load::run(lab, binary, idle_minutes))
         }
+        Command::Plugin(options) => plugin::serve(options).map(|()| 0),
+        Command::Registrar(options) => registrar::serve(options).map(|()| 0),
         Command::Fuse { mount_point } => fuse::serve(&mount_point).map(|()| 0),
         Command::Proxy { socket, upstream } => proxy::serve(&socket, &upstream).map(|()| 0),
         Command::Spawner => spawner::serve().map(|()| 0),
         Command::Spawn { argv, .. } => spawner::request(&argv),
         Command::Init { program, args } => isolation::init(&program, &args),
+        Command::LabInit { program, args } => lab::init(&program, &args),
         Command::Container { spec, program, args } => {
             let node = Node::current().context("containers run only on a test node")?;
             match serde_json::from_str::<Container>(&spec)?.exec(&node, &program, &args)? {}

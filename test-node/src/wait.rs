@@ -29,15 +29,24 @@ pub fn patience() -> Duration {
 }
 
 /// Polls until `probe` finds something or fails.
-pub fn for_some<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn for_some<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    poll(what, patience(), LONGEST_PAUSE, probe)
+}
+
+pub(crate) fn poll<T>(
+    what: &str,
+    patience: Duration,
+    longest_pause: Duration,
+    mut probe: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let start = Instant::now();
     loop {
         if let Some(found) = probe()? {
             return Ok(found);
         }
         let waited = start.elapsed();
-        ensure!(waited < patience(), "waited {waited:.0?} for {what}");
-        sleep((waited / 10).clamp(Duration::from_millis(1), LONGEST_PAUSE));
+        ensure!(waited < patience, "waited {waited:.0?} for {what}");
+        sleep((waited / 10).clamp(Duration::from_millis(1), longest_pause));
     }
 }
 

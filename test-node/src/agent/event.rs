@@ -14,6 +14,8 @@ pub struct Event {
     pub kind: String,
     pub cause: String,
     pub reason: String,
+    pub operation: String,
+    pub since: String,
     pub attempts: u32,
     pub summary: String,
     pub advice: String,
@@ -32,9 +34,12 @@ pub struct EventVolume {
     pub driver: String,
     pub device: String,
     pub pv: String,
+    pub pvc: String,
     pub namespace: String,
     pub pod: String,
     pub pod_uid: String,
+    pub nomad_volume: String,
+    pub allocation: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -44,6 +49,8 @@ pub struct Call {
     pub code: String,
     pub message: String,
     pub path: String,
+    pub seconds: Option<f64>,
+    pub inferred: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -81,6 +88,17 @@ impl Event {
 
     pub fn call(&self) -> Result<&Call> {
         self.call.as_ref().with_context(|| format!("no call in {}", self.line))
+    }
+
+    /// Whether the summary or the advice has `name`, and not as part of a longer word.
+    pub fn names(&self, name: &str) -> bool {
+        [&self.summary, &self.advice].into_iter().any(|text| {
+            text.match_indices(name).any(|(at, _)| {
+                let (before, after) = (&text[..at], &text[at + name.len()..]);
+                !before.ends_with(char::is_alphanumeric)
+                    && !after.starts_with(char::is_alphanumeric)
+            })
+        })
     }
 
     /// The first run of `program`.

@@ -2,6 +2,7 @@
 
 mod event;
 mod metrics;
+mod shared;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use nix::sys::signal::Signal;
 
 pub use self::event::{Call, Event, EventVolume, Step};
 pub use self::metrics::Metrics;
+pub use self::shared::SharedAgent;
 use crate::node::{KUBELET_ROOT, Node};
 use crate::process::{PATH, Process};
 use crate::wait;
@@ -23,6 +25,9 @@ use crate::wait;
 pub const LISTEN: &str = "127.0.0.1:9847";
 /// The name of the node's log that holds the agent's stderr.
 pub const LOG: &str = "mountscope";
+/// The same for `mountscope cluster`.
+pub const CLUSTER_LOG: &str = "mountscope-cluster";
+const CLUSTER_LISTEN: &str = "127.0.0.1:9848";
 /// The one setting that reaches the agent, so that the same tests cover each set of hooks.
 const HOOKS_VARIABLE: &str = "MOUNTSCOPE_HOOKS";
 
@@ -63,8 +68,18 @@ impl Mountscope {
 
     pub fn start_with_only(&self, flags: &[&str]) -> Result<Agent> {
         let mut command = self.command(&["run"]);
-        command.args(flags).stdout(Stdio::piped()).stderr(self.node.open_log(LOG)?);
-        let mut process = Process::spawn(&mut command)?;
+        self.launch(command.args(flags), LOG, LISTEN)
+    }
+
+    /// Starts `mountscope cluster` with no privileges, and waits until it is ready.
+    pub fn start_cluster_checks(&self, flags: &[&str]) -> Result<Agent> {
+        let mut command = self.unprivileged_command(&["cluster", "--listen", CLUSTER_LISTEN]);
+        self.launch(command.args(flags), CLUSTER_LOG, CLUSTER_LISTEN)
+    }
+
+    fn launch(&self, command: &mut Command, log: &str, listen: &'static str) -> Result<Agent> {
+        command.stdout(Stdio::piped()).stderr(self.node.open_log(log)?);
+        let mut process = Process::spawn(command)?;
         let stdout = process.child.stdout.take().context("no stdout")?;
         let mut log = self.node.open_log("events")?;
         let (sender, lines) = mpsc::channel();
@@ -74,8 +89,8 @@ impl Mountscope {
                 let _ = writeln!(log, "{line}");
             }
         });
-        process.await_ready("the agent to be ready", || get("/readyz").is_ok())?;
-        Ok(Agent { process, lines, seen: Vec::new() })
+        process.await_ready("the agent to be ready", || get_from(listen, "/readyz").is_ok())?;
+        Ok(Agent { process, listen, lines, seen: Vec::new() })
     }
 }
 
@@ -85,9 +100,10 @@ fn with_bare_environment(mut command: Command) -> Command {
     command
 }
 
-/// A running `mountscope run`, killed on drop.
+/// A running `mountscope run` or `mountscope cluster`, killed on drop.
 pub struct Agent {
     pub process: Process,
+    listen: &'static str,
     lines: Receiver<(Instant, String)>,
     seen: Vec<(Instant, Event)>,
 }
@@ -118,7 +134,7 @@ impl Agent {
     }
 
     pub fn metrics(&self) -> Result<Metrics> {
-        get("/metrics").map(Metrics)
+        get_from(self.listen, "/metrics").map(Metrics)
     }
 
     /// Waits until [`Metrics::sum`] is exactly `expected`.
@@ -153,7 +169,11 @@ impl Agent {
 
 /// The body of a page of the agent's, if it answers 200.
 pub fn get(path: &str) -> Result<String> {
+    get_from(LISTEN, path)
+}
+
+fn get_from(listen: &str, path: &str) -> Result<String> {
     let config = ureq::Agent::config_builder().proxy(None);
     let client = config.timeout_global(Some(wait::patience())).build().new_agent();
-    Ok(client.get(format!("http://{LISTEN}{path}")).call()?.body_mut().read_to_string()?)
+    Ok(client.get(format!("http://{listen}{path}")).call()?.body_mut().read_to_string()?)
 }

@@ -1,15 +1,17 @@
 //! The commands that people run. Each gets a node of its own.
 
+pub mod api_load;
 pub mod demo;
 pub mod latency;
 pub mod sample;
 
 use std::env;
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use test_node::agent::Mountscope;
+use test_node::lab::{self, Lab};
 use test_node::node::{Node, isolation};
 
 #[derive(clap::Args)]
@@ -29,9 +31,25 @@ pub fn on_new_node(
         return Ok(0);
     }
     let binary = env::current_exe()?;
-    let output = isolation::run(&binary, |command| {
-        command.arg(&binary).args(env::args_os().skip(1));
-        command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
-    })?;
+    let output = isolation::run(&binary, |command| again(&binary, command))?;
     Ok(u8::from(!output.status.success()))
+}
+
+/// The same in a new lab.
+pub fn in_new_lab(
+    path: AgentPath,
+    job: impl FnOnce(&Lab, &Mountscope) -> Result<()>,
+) -> Result<u8> {
+    if let Some(lab) = Lab::current() {
+        job(&lab, &Mountscope::locate(&lab.node, path.agent)?).inspect_err(|_| lab.print_logs())?;
+        return Ok(0);
+    }
+    let binary = env::current_exe()?;
+    let output = lab::run(&binary, |command| again(&binary, command))?;
+    Ok(u8::from(!output.status.success()))
+}
+
+fn again<'a>(binary: &Path, command: &'a mut Command) -> &'a mut Command {
+    command.arg(binary).args(env::args_os().skip(1));
+    command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
 }

@@ -90,7 +90,7 @@ impl Volume {
         self.disk.as_ref().expect("the volume has a disk").path()
     }
 
-    pub(super) fn capability(&self) -> VolumeCapability {
+    pub fn capability(&self) -> VolumeCapability {
         let access_type = if self.block {
             AccessType::Block(Empty {})
         } else {
@@ -103,7 +103,7 @@ impl Volume {
         }
     }
 
-    pub(super) fn stage_context(&self) -> std::io::Result<HashMap<String, String>> {
+    pub(crate) fn stage_context(&self) -> std::io::Result<HashMap<String, String>> {
         let mut context = self.volume_context.clone();
         self.quirks.write_to(&mut context)?;
         Ok(context)

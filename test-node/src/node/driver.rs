@@ -64,6 +64,8 @@ pub struct DriverSpec {
     pub kubelet_folders: Vec<&'static str>,
     pub propagation: Propagation,
     pub stages: bool,
+    /// Whether it serves the controller's calls too.
+    pub controller: bool,
     /// Whether a sidecar owns the socket and passes its bytes on.
     pub behind_proxy: bool,
     /// Whether the plugin is asked its name once it listens, as its registrar would.
@@ -86,6 +88,7 @@ impl DriverSpec {
             kubelet_folders: vec![""],
             propagation: Propagation::Bidirectional,
             stages: true,
+            controller: false,
             behind_proxy: false,
             registers: true,
             container: Container::default(),
@@ -161,6 +164,7 @@ impl DriverSpec {
         let mut command = container.command(node)?;
         command.arg(inside).args(args).args(["plugin", &self.name, endpoint]);
         command.args((!self.stages).then_some("--no-staging"));
+        command.args(self.controller.then_some("--controller"));
         Ok(command)
     }
 

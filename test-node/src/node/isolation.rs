@@ -36,14 +36,28 @@ const FOREIGN_FOLDERS: [&str; 5] =
 /// Runs a command on a new node. `binary` is `test-node`; `complete` appends the program and its
 /// arguments, and may redirect its output.
 pub fn run(binary: &Path, complete: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
+    run_under(binary, "init", complete)
+}
+
+pub(crate) fn ensure_root() -> Result<()> {
     ensure!(geteuid().is_root(), "the test node needs root, for namespaces and loop devices");
+    Ok(())
+}
+
+/// `init` is the subcommand that becomes PID 1.
+pub(crate) fn run_under(
+    binary: &Path,
+    init: &str,
+    complete: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<Output> {
+    ensure_root()?;
     let cgroup = Reservation::new();
     let mut command = Command::new("setpriv");
     command
         .args(["--pdeathsig", "KILL", "unshare", "--kill-child", "--mount-proc"])
         .args(["--mount", "--net", "--pid", "--propagation", "private"])
         .arg(binary)
-        .args(["init", "--"])
+        .args([init, "--"])
         .env("PATH", PATH)
         .env("LC_ALL", "C");
     cgroup.offer_to(&mut command);
@@ -52,8 +66,12 @@ pub fn run(binary: &Path, complete: impl FnOnce(&mut Command) -> &mut Command) -
 
 /// The node's PID 1: furnishes the namespaces, runs the command and gives its exit code.
 pub fn init(program: &OsString, args: &[OsString]) -> Result<u8> {
-    ensure!(std::process::id() == 1, "init runs only in a new PID namespace");
     furnish()?;
+    supervise(program, args)
+}
+
+/// Runs the command, and reaps orphans until it ends.
+pub(crate) fn supervise(program: &OsString, args: &[OsString]) -> Result<u8> {
     let child = Command::new(program)
         .args(args)
         .env(BINARY_VARIABLE, std::env::current_exe()?)
@@ -72,7 +90,8 @@ pub fn init(program: &OsString, args: &[OsString]) -> Result<u8> {
     }
 }
 
-fn furnish() -> Result<()> {
+pub(crate) fn furnish() -> Result<()> {
+    ensure!(std::process::id() == 1, "init runs only in a new PID namespace");
     let recursive = MountPropagationFlags::REC;
     mount_change("/", MountPropagationFlags::PRIVATE | recursive)?;
     mount_tmpfs(Path::new("/run"))?;
@@ -110,12 +129,12 @@ fn make_devices() -> Result<()> {
     Ok(symlink("/proc/self/fd", dev.join("fd"))?)
 }
 
-pub(super) fn mount_tmpfs(target: &Path) -> Result<()> {
+pub(crate) fn mount_tmpfs(target: &Path) -> Result<()> {
     mount_new("tmpfs", target, "mode=755")
 }
 
 /// Shows `lower` at `target`, and keeps changes to it in `scratch`.
-pub(super) fn mount_overlay(lower: &Path, scratch: &Path, target: &Path) -> Result<()> {
+pub(crate) fn mount_overlay(lower: &Path, scratch: &Path, target: &Path) -> Result<()> {
     let (upper, work) = (scratch.join("upper"), scratch.join("work"));
     fs::create_dir_all(&upper)?;
     fs::create_dir_all(&work)?;
@@ -123,7 +142,7 @@ pub(super) fn mount_overlay(lower: &Path, scratch: &Path, target: &Path) -> Resu
     mount_new("overlay", target, &format!("lowerdir={lower},upperdir={upper},workdir={work}"))
 }
 
-fn mount_new(fs_type: &str, target: &Path, options: &str) -> Result<()> {
+pub(crate) fn mount_new(fs_type: &str, target: &Path, options: &str) -> Result<()> {
     fs::create_dir_all(target)?;
     mount(Some(fs_type), target, Some(fs_type), MsFlags::empty(), Some(options))
         .with_context(|| format!("cannot mount {fs_type} on {}", target.display()))

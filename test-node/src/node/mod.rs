@@ -29,7 +29,7 @@ pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 /// A folder that the node and all its containers see at the same path.
 pub const SHARED: &str = "/run/shared";
 const IMAGES: &str = "/run/images";
-const LOGS: &str = "/run/logs";
+pub(crate) const LOGS: &str = "/run/logs";
 
 /// Proof that this process runs under [`isolation::run`], where `/dev`, `/run` and kubelet's folder
 /// are its own to change.

@@ -1,16 +1,19 @@
-//! A CSI node plugin that really probes, formats and mounts, and whose errors hide their cause.
+//! A CSI plugin that really probes, formats and mounts, and whose errors hide their cause.
 
+mod bare_grpc;
+pub mod controller;
 pub mod device;
 mod format;
 mod helper;
 mod mounter;
 mod quirk;
+pub mod registrar;
 mod service;
 mod volume;
 
 pub use self::device::Lookup;
 pub use self::quirk::{Launcher, MountApi, Prelude, Quirks, Source, Staging};
-pub use self::service::serve;
+pub use self::service::{Options, serve};
 
 /// Where the plugin's container has `test-node` under a FUSE daemon's name.
 pub const FUSE_DAEMON: &str = "/app/bucketfs";

@@ -1,7 +1,8 @@
 //! The plugin's gRPC side.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::sys::statvfs::statvfs;
@@ -11,33 +12,68 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
+use super::controller::Backend;
 use super::volume::{Description, Volume};
 use crate::csi::capabilities::{Capability, Rpc, Type};
+use crate::csi::controller_server::ControllerServer;
 use crate::csi::identity_server::{Identity, IdentityServer};
 use crate::csi::node_server::{Node, NodeServer};
+use crate::csi::other_capabilities::{self, Kind};
+use crate::csi::probe_reply::Flag;
 use crate::csi::stats::Usage;
 use crate::csi::{
-    Capabilities, Empty, PathRequest, PluginInfo, PublishRequest, StageRequest, Stats,
+    Capabilities, Empty, NodeInfo, OtherCapabilities, PathRequest, PluginInfo, ProbeReply,
+    PublishRequest, StageRequest, Stats,
 };
 
 const UNIT_BYTES: i32 = 1;
+const CONTROLLER_SERVICE: i32 = 1;
 
-type Reply<T> = Result<Response<T>, Status>;
+pub(super) type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(clap::Args)]
+pub struct Options {
+    name: String,
+    socket: PathBuf,
+    #[arg(long)]
+    no_staging: bool,
+    /// Also serve the controller's calls
+    #[arg(long)]
+    controller: bool,
+    /// Fail NodeGetInfo with this text, so that kubelet refuses to register the plugin
+    #[arg(long, value_name = "TEXT")]
+    node_info_error: Option<String>,
+}
 
 #[tokio::main(worker_threads = 2)]
-pub async fn serve(name: String, socket: &Path, stages: bool) -> anyhow::Result<()> {
-    let plugin = Arc::new(Plugin { name, stages, volumes: Mutex::default() });
+pub async fn serve(options: Options) -> anyhow::Result<()> {
+    let connections = listen(&options.socket)?;
+    let controller = options.controller.then(|| ControllerServer::new(Backend));
+    let plugin = Arc::new(Plugin { options, volumes: Mutex::default() });
     Server::builder()
         .add_service(IdentityServer::from_arc(plugin.clone()))
         .add_service(NodeServer::from_arc(plugin))
-        .serve_with_incoming(UnixListenerStream::new(UnixListener::bind(socket)?))
+        .add_optional_service(controller)
+        .serve_with_incoming(connections)
         .await?;
     Ok(())
 }
 
+/// Takes the place of any socket that an earlier container left.
+pub(super) fn listen(socket: &Path) -> std::io::Result<UnixListenerStream> {
+    if socket.exists() {
+        fs::remove_file(socket)?;
+    }
+    UnixListener::bind(socket).map(UnixListenerStream::new)
+}
+
+pub(super) fn offer(types: &[i32]) -> Reply<OtherCapabilities> {
+    let capability = |&r#type| other_capabilities::Capability { kind: Some(Kind { r#type }) };
+    Ok(Response::new(OtherCapabilities { capabilities: types.iter().map(capability).collect() }))
+}
+
 struct Plugin {
-    name: String,
-    stages: bool,
+    options: Options,
     volumes: Mutex<HashMap<String, Arc<Mutex<Volume>>>>,
 }
 
@@ -68,20 +104,34 @@ impl Plugin {
 #[tonic::async_trait]
 impl Identity for Plugin {
     async fn get_plugin_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
-        Ok(Response::new(PluginInfo { name: self.name.clone(), vendor_version: "1.0".into() }))
+        Ok(Response::new(PluginInfo {
+            name: self.options.name.clone(),
+            vendor_version: "1.0".into(),
+        }))
     }
 
-    async fn probe(&self, _: Request<Empty>) -> Reply<Empty> {
-        Ok(Response::new(Empty {}))
+    async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Reply<OtherCapabilities> {
+        offer(self.options.controller.then_some(CONTROLLER_SERVICE).as_slice())
+    }
+
+    async fn probe(&self, _: Request<Empty>) -> Reply<ProbeReply> {
+        Ok(Response::new(ProbeReply { ready: Some(Flag { value: true }) }))
     }
 }
 
 #[tonic::async_trait]
 impl Node for Plugin {
+    async fn node_get_info(&self, _: Request<Empty>) -> Reply<NodeInfo> {
+        match &self.options.node_info_error {
+            Some(text) => Err(Status::internal(text)),
+            None => Ok(Response::new(NodeInfo { node_id: "instance-1".into() })),
+        }
+    }
+
     async fn node_get_capabilities(&self, _: Request<Empty>) -> Reply<Capabilities> {
         let capabilities = [Type::GetVolumeStats, Type::ExpandVolume]
             .into_iter()
-            .chain(self.stages.then_some(Type::StageUnstageVolume))
+            .chain((!self.options.no_staging).then_some(Type::StageUnstageVolume))
             .map(|kind| Capability { rpc: Some(Rpc { r#type: kind.into() }) })
             .collect();
         Ok(Response::new(Capabilities { capabilities }))

@@ -1,0 +1,120 @@
+//! A real Kubernetes cluster of one node, in a [`Lab`].
+
+mod access;
+mod api;
+mod attacher;
+mod audit;
+mod components;
+mod driver;
+mod pki;
+mod tenant;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+pub use self::access::Rights;
+pub use self::api::{Api, Object};
+pub use self::attacher::Attachment;
+pub use self::audit::Request;
+pub use self::components::Component;
+use self::components::Components;
+pub use self::driver::{CsiDriver, Registration};
+pub use self::tenant::{Claim, Pod, Tenant};
+use crate::lab::http::items;
+use crate::lab::{HOST_NAME, Lab, eventually};
+use crate::process::{Process, run};
+
+/// The name of the Node that has a kubelet.
+pub const NODE: &str = HOST_NAME;
+
+const PROGRAMS: [&str; 12] = [
+    "busybox",
+    "containerd",
+    "containerd-shim-runc-v2",
+    "ctr",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubectl",
+    "kubelet",
+    "openssl",
+    "runc",
+];
+
+pub struct Cluster {
+    pub lab: Lab,
+    /// With an administrator's rights.
+    pub api: Api,
+    components: Components,
+    _proxy: Process,
+}
+
+impl Cluster {
+    /// Once per lab. Returns when a pod could run.
+    pub fn start(lab: &Lab) -> Result<Self> {
+        PROGRAMS.iter().try_for_each(|program| lab.locate(program).map(drop))?;
+        pki::create(lab)?;
+        access::write_admin_kubeconfig(lab)?;
+        let components = Components::configure(lab)?;
+        let (api, proxy) = Api::through_proxy(lab)?;
+        let cluster = Self { lab: lab.clone(), api, components, _proxy: proxy };
+        for component in Component::ALL {
+            cluster.start_component(component)?;
+        }
+        cluster.import_image(&lab.build_image()?)?;
+        cluster.await_node()?;
+        Ok(cluster)
+    }
+
+    /// `kubectl` or `helm`, as the administrator.
+    pub fn client(&self, program: &str) -> Result<Command> {
+        let mut command = self.lab.command(program)?;
+        command.env("KUBECONFIG", self.lab.file(access::ADMIN_KUBECONFIG));
+        Ok(command)
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        run(self.client("kubectl")?.args(args))
+    }
+
+    /// Gives kubelet the images of an OCI or Docker archive, whose path must be absolute.
+    pub fn import_image(&self, archive: &Path) -> Result<()> {
+        run(self.images()?.arg("import").arg(archive)).map(drop)
+    }
+
+    pub fn tag_image(&self, image: &str, tag: &str) -> Result<()> {
+        run(self.images()?.args(["tag", "--force", image, tag])).map(drop)
+    }
+
+    /// A Node with no machine behind it. The controllers attach volumes to it all the same.
+    pub fn add_phantom_node(&self, name: &str) -> Result<Object> {
+        let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        self.api.create(&json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "annotations": annotations},
+            "spec": {"unschedulable": true},
+        }))
+    }
+
+    fn images(&self) -> Result<Command> {
+        let mut command = self.lab.command("ctr")?;
+        command.args(["--namespace", "k8s.io", "images"]);
+        Ok(command)
+    }
+
+    fn await_node(&self) -> Result<()> {
+        let node = Object::new("v1", "Node", "", NODE);
+        eventually::holds("the node to be ready and untainted", || {
+            self.components.ensure_running()?;
+            let node = self.api.get(&node)?.unwrap_or_default();
+            let mut conditions = items(&node["status"]["conditions"]).iter();
+            let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+            Ok(ready && items(&node["spec"]["taints"]).is_empty())
+        })
+    }
+}

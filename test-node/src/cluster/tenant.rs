@@ -1,0 +1,168 @@
+//! A namespace, and the claims and pods in it.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Cluster, NODE, Object};
+use crate::kubelet::Volume;
+use crate::lab::image::IMAGE;
+
+pub struct Tenant<'a> {
+    cluster: &'a Cluster,
+    pub namespace: String,
+}
+
+/// A claim that is bound to a PersistentVolume.
+#[derive(Clone)]
+pub struct Claim {
+    pub object: Object,
+    pub driver: String,
+    pub volume: Volume,
+}
+
+#[derive(Clone)]
+pub struct Pod {
+    pub object: Object,
+    pub uid: String,
+}
+
+impl Cluster {
+    pub fn tenant(&self, namespace: &str) -> Result<Tenant<'_>> {
+        self.api.create(
+            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
+        )?;
+        self.await_default_account(namespace)?;
+        Ok(Tenant { cluster: self, namespace: namespace.into() })
+    }
+
+    /// Pods are refused until then.
+    pub(super) fn await_default_account(&self, namespace: &str) -> Result<()> {
+        let account = Object::new("v1", "ServiceAccount", namespace, "default");
+        self.api.await_state(&account, "there", |_| true).map(drop)
+    }
+
+    pub fn await_running(&self, pod: &Pod) -> Result<()> {
+        self.api
+            .await_state(&pod.object, "running", |pod| pod["status"]["phase"] == "Running")
+            .map(drop)
+    }
+
+    /// Returns once kubelet has unmounted its volumes.
+    pub fn remove(&self, pod: &Pod) -> Result<()> {
+        self.api.delete(&pod.object)?;
+        self.api.await_gone(&pod.object)
+    }
+}
+
+impl Tenant<'_> {
+    /// Creates an object in this namespace. `rest` holds its other top-level fields.
+    pub fn create(
+        &self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+        mut rest: Value,
+    ) -> Result<Object> {
+        rest["apiVersion"] = api_version.into();
+        rest["kind"] = kind.into();
+        rest["metadata"]["namespace"] = self.namespace.as_str().into();
+        rest["metadata"]["name"] = name.into();
+        self.cluster.api.create(&rest)
+    }
+
+    /// The volume's PV, and a claim `claim-PV` on it.
+    pub fn claim(&self, driver: &str, volume: Volume) -> Result<Claim> {
+        self.claim_with(driver, volume, |_| {})
+    }
+
+    /// `adjust` may change the PV's spec.
+    pub fn claim_with(
+        &self,
+        driver: &str,
+        volume: Volume,
+        adjust: impl FnOnce(&mut Value),
+    ) -> Result<Claim> {
+        let name = format!("claim-{}", volume.pv.trim_start_matches("pv-"));
+        let object =
+            self.request(&name, json!({"storageClassName": "", "volumeName": volume.pv}))?;
+        self.provide(object, driver, volume, adjust)
+    }
+
+    /// A claim that waits for the provisioner of the class.
+    pub fn pending_claim(&self, name: &str, class: &str) -> Result<Object> {
+        self.request(name, json!({"storageClassName": class}))
+    }
+
+    /// Does a provisioner's part: makes a PV for the claim. Returns once they are bound.
+    pub fn provide(
+        &self,
+        claim: Object,
+        driver: &str,
+        volume: Volume,
+        adjust: impl FnOnce(&mut Value),
+    ) -> Result<Claim> {
+        let api = &self.cluster.api;
+        let wanted = api.get(&claim)?.unwrap_or_default();
+        let mut spec = json!({
+            "accessModes": wanted["spec"]["accessModes"],
+            "capacity": wanted["spec"]["resources"]["requests"],
+            "storageClassName": wanted["spec"]["storageClassName"],
+            "claimRef": {"namespace": claim.namespace, "name": claim.name, "uid": wanted["metadata"]["uid"]},
+            "mountOptions": volume.mount_flags,
+            "csi": {
+                "driver": driver,
+                "volumeHandle": volume.id,
+                "fsType": volume.fs_type,
+                "volumeAttributes": volume.stage_context()?,
+            },
+        });
+        adjust(&mut spec);
+        let metadata = json!({"name": volume.pv});
+        api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}))?;
+        api.await_state(&claim, "bound", |claim| claim["status"]["phase"] == "Bound")?;
+        Ok(Claim { object: claim, driver: driver.into(), volume })
+    }
+
+    /// A sleeping pod, which the scheduler puts on the real node.
+    pub fn pod(&self, name: &str, claims: &[&Object]) -> Result<Pod> {
+        self.pod_from(name, Self::pod_spec(claims))
+    }
+
+    /// The same, bound to a node from the start.
+    pub fn pod_on(&self, node: &str, name: &str, claims: &[&Object]) -> Result<Pod> {
+        let mut spec = Self::pod_spec(claims);
+        spec["nodeName"] = node.into();
+        spec["nodeSelector"] = Value::Null;
+        self.pod_from(name, spec)
+    }
+
+    pub fn pod_from(&self, name: &str, spec: Value) -> Result<Pod> {
+        let object = self.create("v1", "Pod", name, json!({"spec": spec}))?;
+        Ok(Pod { uid: self.cluster.api.uid(&object)?, object })
+    }
+
+    pub fn pod_spec(claims: &[&Object]) -> Value {
+        let (volumes, mounts): (Vec<_>, Vec<_>) = (claims.iter().enumerate())
+            .map(|(index, claim)| {
+                let name = format!("data-{index}");
+                let volume =
+                    json!({"name": name, "persistentVolumeClaim": {"claimName": claim.name}});
+                (volume, json!({"name": name, "mountPath": format!("/{name}")}))
+            })
+            .unzip();
+        json!({
+            "nodeSelector": {"kubernetes.io/hostname": NODE},
+            "hostNetwork": true,
+            "automountServiceAccountToken": false,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [{"name": "app", "image": IMAGE, "volumeMounts": mounts}],
+            "volumes": volumes,
+        })
+    }
+
+    fn request(&self, name: &str, mut spec: Value) -> Result<Object> {
+        spec["accessModes"] = json!(["ReadWriteOnce"]);
+        spec["resources"] = json!({"requests": {"storage": "1Gi"}});
+        self.create("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
+    }
+}
