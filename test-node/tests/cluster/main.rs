@@ -1,0 +1,93 @@
+//! The real agent and `mountscope cluster` on a real Kubernetes cluster, as black boxes. Needs root.
+//!
+//! Each test starts one cluster and plays many scenarios on it. `MOUNTSCOPE_SCENARIO=TEXT` plays only
+//! those whose names contain the text.
+
+mod attachments;
+mod draining;
+mod founding;
+mod healthy;
+mod outages;
+mod provisioning;
+mod registration;
+mod restarts;
+mod rig;
+mod rights;
+mod silent_kubelet;
+mod tenants;
+mod verdict;
+
+use anyhow::Result;
+use test_node::lab::scenario::play;
+
+use crate::rig::{IMPATIENT, PATIENT, Rig};
+
+const TEST_NODE: &str = env!("CARGO_BIN_EXE_test-node");
+
+#[test]
+fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
+    play(
+        TEST_NODE,
+        |lab| Rig::start(lab, IMPATIENT),
+        &[
+            // Alone, because it is timed.
+            &[&registration::a_driver_with_no_csidriver_object_is_named_in_time],
+            &[
+                &founding::vsphere_node_deleted_before_its_volumes_detach,
+                &founding::vsphere_plugin_leaves_before_its_volumes,
+                &founding::beegfs_staging_folder_not_in_the_container,
+                &founding::azure_blank_disk_mounted_read_only,
+                &founding::azure_disk_partitioned_by_hand,
+                &founding::spectrum_scale_driver_not_on_the_node,
+                &founding::fsx_provisioner_silent,
+                &registration::a_socket_that_was_never_registered,
+                &registration::a_registration_that_kubelet_refused,
+                &attachments::an_attachment_that_is_never_answered,
+                &attachments::an_attachment_with_an_error,
+                &attachments::a_volume_held_by_another_node,
+                &attachments::a_detachment_with_an_error,
+                &provisioning::a_provisioner_that_fails,
+                &provisioning::waiting_for_a_first_consumer_is_no_fault,
+                &silent_kubelet::two_volumes_with_one_handle,
+                &silent_kubelet::volume_metadata_that_is_gone,
+                &silent_kubelet::a_secret_that_is_missing,
+                &tenants::events_hold_no_output_of_helpers,
+                &tenants::events_hold_nothing_of_other_tenants,
+                &tenants::events_are_few_and_fit_the_limit,
+            ],
+            // Each of these stops a part of the cluster.
+            &[&attachments::an_attachment_that_is_never_requested],
+            &[&silent_kubelet::a_wait_that_nothing_explains],
+            &[&rights::requests_stay_within_the_rights_and_the_node],
+        ],
+    )
+}
+
+#[test]
+fn a_healthy_cluster_raises_nothing() -> Result<()> {
+    play(
+        TEST_NODE,
+        |lab| Rig::start(lab, PATIENT),
+        &[
+            &[&healthy::twenty_pods_start_and_stop, &healthy::a_plugin_restarts_in_good_time],
+            &[&draining::drain_check_lists_what_remains_and_waits_for_it],
+            &[&draining::drain_check_says_when_it_cannot_tell],
+            &[&rights::requests_stay_within_the_rights_and_the_node],
+        ],
+    )
+}
+
+#[test]
+fn restarts_and_outages_lose_nothing() -> Result<()> {
+    play(
+        TEST_NODE,
+        |lab| Rig::start(lab, IMPATIENT),
+        &[
+            &[&restarts::of_the_agent, &restarts::of_the_cluster_checks],
+            &[&restarts::of_the_api_server],
+            &[&outages::the_api_is_down],
+            &[&outages::the_api_is_slow],
+            &[&outages::the_api_is_forbidden],
+        ],
+    )
+}

@@ -1,0 +1,68 @@
+//! Claims that wait for a provisioner.
+
+use anyhow::Result;
+use serde_json::json;
+use test_node::cluster::{Object, Tenant};
+use test_node::lab::image::IMAGE;
+
+use crate::rig::Rig;
+
+pub const SIDECAR_IMAGE: &str = "localhost/csi-provisioner:v1.3.0";
+
+/// A class, and a controller pod that holds the provisioner's lease and does nothing. Gives the pod.
+pub fn deploy_idle_provisioner(rig: &Rig, provisioner: &str) -> Result<Object> {
+    let lease = provisioner.replace('.', "-");
+    rig.add_class(provisioner, "Immediate")?;
+    rig.cluster.tag_image(IMAGE, SIDECAR_IMAGE)?;
+    let operator = rig.cluster.tenant(&lease)?;
+    let mut spec = Tenant::pod_spec(&[]);
+    spec["containers"] = json!([{"name": "plugin", "image": IMAGE}, {"name": "csi-provisioner", "image": SIDECAR_IMAGE}]);
+    let pod = operator.pod_from(&format!("{lease}-controller-0"), spec)?;
+    let holder = json!({"spec": {"holderIdentity": pod.object.name, "leaseDurationSeconds": 15}});
+    operator.create("coordination.k8s.io/v1", "Lease", &lease, holder)?;
+    rig.cluster.await_running(&pod)?;
+    Ok(pod.object)
+}
+
+pub fn a_provisioner_that_fails(rig: &Rig) -> Result<()> {
+    let (api, provisioner, complaint) = (&rig.cluster.api, "full.example.org", "the pool is full");
+    let controller = deploy_idle_provisioner(rig, provisioner)?;
+    let tenant = rig.cluster.tenant("over-quota")?;
+    let claim = tenant.pending_claim("archive", provisioner)?;
+    let failure = json!({
+        "type": "Warning",
+        "reason": "ProvisioningFailed",
+        "message": format!("failed to provision volume: rpc error: code = Internal desc = {complaint}"),
+        "source": {"component": format!("{provisioner}_{}_6f1c2a52-0d3b-4e57-9a41-7c8e5b2d9f10", controller.name)},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": claim.kind,
+            "namespace": claim.namespace,
+            "name": claim.name,
+            "uid": api.uid(&claim)?,
+        },
+    });
+    tenant.create("v1", "Event", "archive.1", failure)?;
+    api.await_event(&claim, "ExternalProvisioning", provisioner)?;
+    let incident =
+        rig.expect_pending(&claim)?.naming(&[provisioner, complaint, &controller.name])?;
+
+    api.delete(&claim)?;
+    api.await_gone(&claim)?;
+    incident.expect_abandoned()
+}
+
+pub fn waiting_for_a_first_consumer_is_no_fault(rig: &Rig) -> Result<()> {
+    let provisioner = "lazy.example.org";
+    rig.add_class(provisioner, "WaitForFirstConsumer")?;
+    let tenant = rig.cluster.tenant("unused")?;
+    let claim = tenant.pending_claim("spare", provisioner)?;
+    rig.cluster.api.await_event(&claim, "WaitForFirstConsumer", "")?;
+    rig.outwait_the_threshold();
+    rig.checks.ensure_silent(|event| event.volume.namespace == tenant.namespace)?;
+
+    // From here on it is the provisioner's turn.
+    tenant.pod("consumer", &[&claim])?;
+    rig.cluster.api.await_event(&claim, "ExternalProvisioning", provisioner)?;
+    rig.expect_pending(&claim)?.naming(&[provisioner]).map(drop)
+}
