@@ -9,7 +9,8 @@ macro_rules! fields {
         #[derive(Clone, Copy)]
         pub enum Field { $($name,)* }
 
-        /// `struct.member.member` for each [`Field`]. A bare struct name stands for its size.
+        /// `struct.member.member` for each [`Field`]. A bare struct name stands for its size, and
+        /// a kernel may lack a member that starts with `?`.
         pub const PATHS: &[&str] = &[$($path,)*];
     };
 }
@@ -21,6 +22,7 @@ fields! {
     TaskNamespaces = "task_struct.nsproxy",
     TaskMemory = "task_struct.mm",
     TaskSignal = "task_struct.signal",
+    TaskBytesRead = "?task_struct.ioac.rchar",
     TaskExitCode = "task_struct.exit_code",
     SignalLiveThreads = "signal_struct.live",
     SignalGroupExitCode = "signal_struct.group_exit_code",
@@ -65,4 +67,6 @@ fields! {
     ExecFilename = "trace_event_raw_sched_process_exec.__data_loc_filename",
 }
 
+/// The offset of a member that the kernel lacks.
+pub const ABSENT: u32 = u32::MAX;
 pub const COUNT: usize = PATHS.len();

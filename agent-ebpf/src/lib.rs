@@ -2,5 +2,6 @@
 #![no_std]
 
 pub mod field;
+pub mod hook;
 pub mod record;
 pub mod state;

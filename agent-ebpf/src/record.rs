@@ -127,6 +127,8 @@ pub struct Exited {
     /// As wait(2) reports it.
     pub status: u32,
     pub oom_killed: u32,
+    /// By its last thread, from all files; `u64::MAX` if the kernel does not count.
+    pub bytes_read: u64,
 }
 
 pub mod syscall {

@@ -1,1 +1,63 @@
-fn main() {}
+//! `cargo xtask`. Each task installs what it needs.
+
+mod bench;
+mod deploy;
+mod ebpf;
+mod guests;
+mod image;
+mod lint;
+mod products;
+mod setup;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Mount one healthy volume and break three, and compare what Kubernetes and mountscope say
+    Demo,
+    /// Run every check, or only the tiers that are named
+    Test { tiers: Vec<test::Tier> },
+    /// Compile the kernel programs into agent-ebpf/objects
+    BuildEbpf,
+    /// Measure the agent's cost beside its peers'
+    Bench(bench::Options),
+    /// Write the container image as an OCI archive
+    Image(image::Options),
+    /// Write the files in deploy/ that are made from the chart
+    Render,
+    /// Record the demo into a file, as examples/ was made
+    RecordSample { file: String },
+}
+
+fn run(task: Task) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(setup::workspace());
+    match task {
+        Task::Demo => products::run_test_node(&sh, &["demo"]),
+        Task::Test { tiers } => test::run(&sh, &tiers),
+        Task::BuildEbpf => ebpf::rebuild(&sh),
+        Task::Bench(options) => bench::run(&sh, &options),
+        Task::Image(options) => image::run(&sh, &options),
+        Task::Render => deploy::render(&sh),
+        Task::RecordSample { file } => products::run_test_node(
+            &sh,
+            &["record-sample", &std::path::absolute(file)?.to_string_lossy()],
+        ),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).map_or_else(
+        |error| {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

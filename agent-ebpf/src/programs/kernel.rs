@@ -51,6 +51,11 @@ impl Address {
         self.member(field).load()
     }
 
+    #[inline(always)]
+    pub fn read_optional<T: Pod>(self, field: Field) -> Option<T> {
+        (offset(field) != u64::from(field::ABSENT)).then(|| self.read(field))?
+    }
+
     /// What a pointer member points to, unless it is null.
     #[inline(always)]
     pub fn follow(self, field: Field) -> Option<Self> {

@@ -1,17 +1,20 @@
 //! The kernel programs. They filter and copy; all parsing is left to the agent.
 //!
-//! The handlers know nothing of the hooks that call them, which are in `tracepoints`.
+//! The handlers know nothing of the hooks that call them, which are in `tracepoints` and
+//! `trampolines`.
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
 mod emit;
+mod hooks;
 mod kernel;
 mod maps;
 mod mounts;
 mod processes;
 mod sockets;
 mod tracepoints;
+mod trampolines;
 mod writes;
 
 #[panic_handler]

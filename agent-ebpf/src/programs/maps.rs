@@ -2,6 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
+use mountscope_ebpf::hook::{self, Hook};
 use mountscope_ebpf::record::{MountCall, RING_BYTES, loss};
 use mountscope_ebpf::state::{End, HelperStem, MAX_WATCHES, Process, Watch, WatchKey};
 
@@ -12,6 +13,9 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 #[map]
 pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::COUNT, 0);
+
+#[map]
+pub static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(hook::NAMES.len() as u32, 0);
 
 #[map]
 pub static WATCHES: HashMap<WatchKey, Watch> = HashMap::with_max_entries(MAX_WATCHES, 0);
@@ -52,6 +56,13 @@ pub fn value<V>(pointer: Option<*mut V>) -> Option<&'static mut V> {
 #[inline(always)]
 pub fn count_loss(stage: u32) {
     if let Some(count) = value(LOST.get_ptr_mut(stage)) {
+        *count += 1;
+    }
+}
+
+#[inline(always)]
+pub fn count_run(hook: Hook) {
+    if let Some(count) = value(RUNS.get_ptr_mut(hook as u32)) {
         *count += 1;
     }
 }

@@ -9,7 +9,7 @@ use mountscope_ebpf::state::{Process, role};
 
 use crate::emit::{Action, Copied, LARGE};
 use crate::kernel::{self, Address};
-use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, count_if_full, value};
+use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, WRITES, count_if_full, value};
 
 const CHOWN_SAMPLE_NANOS: u64 = 50_000_000;
 
@@ -91,11 +91,13 @@ pub fn executed(path: Address) -> Option<()> {
 }
 
 #[inline(always)]
+fn is_reported() -> bool {
+    current().is_some_and(|process| process.plugin != 0 || process.output_left != 0)
+}
+
+#[inline(always)]
 pub fn exec_entered(path: u64) -> Option<()> {
-    let process = current()?;
-    if process.plugin == 0 && process.output_left == 0 {
-        return None;
-    }
+    is_reported().then_some(())?;
     count_if_full(EXEC_PATHS.insert(kernel::thread_id(), path, 0))
 }
 
@@ -104,7 +106,12 @@ pub fn exec_returned(result: i64) -> Option<()> {
     let thread = kernel::thread_id();
     let path = *value(EXEC_PATHS.get_ptr_mut(thread))?;
     EXEC_PATHS.remove(thread).ok()?;
-    if result >= 0 {
+    exec_failed(path, result)
+}
+
+#[inline(always)]
+pub fn exec_failed(path: u64, result: i64) -> Option<()> {
+    if result >= 0 || !is_reported() {
         return None;
     }
     let mut action = Action::within_quota(kind::EXEC_FAILED)?;
@@ -116,6 +123,8 @@ pub fn exec_returned(result: i64) -> Option<()> {
 #[inline(always)]
 pub fn thread_exited() -> Option<()> {
     current()?;
+    // Output that was put off, and that a killed thread never came back to.
+    let _ = WRITES.remove(kernel::thread_id());
     let task = kernel::task();
     let signal = task.follow(Field::TaskSignal)?;
     if signal.read::<u32>(Field::SignalLiveThreads)? != 0 {
@@ -129,7 +138,8 @@ pub fn thread_exited() -> Option<()> {
         status => status,
     };
     let oom_killed = signal.follow(Field::SignalOomMemory).is_some().into();
-    action.finish(Exited { status, oom_killed })
+    let bytes_read = task.read_optional(Field::TaskBytesRead).unwrap_or(u64::MAX);
+    action.finish(Exited { status, oom_killed, bytes_read })
 }
 
 /// kubelet applies fsGroup by changing the owner of every file. A sample shows that it still is.

@@ -49,6 +49,39 @@ impl UnixStream {
         Some(Self { inode: inode.read(Field::InodeNumber)?, sock })
     }
 
+    #[inline(always)]
+    pub fn of_socket(socket: Address) -> Option<Self> {
+        if socket.read::<u16>(Field::SocketType)? != SOCK_STREAM {
+            return None;
+        }
+        let inode = socket.follow(Field::SocketFile)?.follow(Field::FileInode)?;
+        Some(Self {
+            inode: inode.read(Field::InodeNumber)?,
+            sock: socket.follow(Field::SocketSock)?,
+        })
+    }
+
+    /// For hooks that every send passes: it leaves as soon as the socket is seen to have no file.
+    #[inline(always)]
+    pub fn named(sock: Address) -> Option<Self> {
+        if sock.read::<u16>(Field::SockFamily)? != AF_UNIX {
+            return None;
+        }
+        sock.follow(Field::UnixDentry)
+            .or_else(|| sock.follow(Field::UnixPeer)?.follow(Field::UnixDentry))?;
+        Self::of_socket(sock.follow(Field::SockSocket)?)
+    }
+
+    #[inline(always)]
+    pub fn named_socket(socket: Address) -> Option<Self> {
+        Self::named(socket.follow(Field::SocketSock)?)
+    }
+
+    #[inline(always)]
+    pub fn is_captured(self) -> bool {
+        ENDS.get_ptr(self.inode).is_some()
+    }
+
     /// This end's state, if the connection is captured. `first_bytes` is asked for only when a
     /// plugin starts to write to some other socket.
     #[inline(always)]
@@ -162,19 +195,22 @@ fn find_watch(mut dentry: Address) -> Option<(Watch, u32)> {
 
 /// Marks a plugin as one before it can act on a call.
 #[inline(always)]
-pub fn accepted(descriptor: i64) -> Option<()> {
-    UnixStream::of(u32::try_from(descriptor).ok()?)?.captured(|| None).map(|_| ())
+pub fn accepted(stream: UnixStream) -> Option<()> {
+    stream.captured(|| None).map(|_| ())
 }
 
 #[inline(always)]
 pub fn closing(descriptor: u32) -> Option<()> {
     processes::current()?;
-    let inode = UnixStream::of(descriptor)?.inode;
-    let end = *value(ENDS.get_ptr_mut(inode))?;
-    if end.owner != kernel::process_id() {
-        return None;
-    }
-    ENDS.remove(inode).ok()?;
+    let stream = UnixStream::of(descriptor)?;
+    (value(ENDS.get_ptr_mut(stream.inode))?.owner == kernel::process_id()).then_some(())?;
+    released(stream)
+}
+
+#[inline(always)]
+pub fn released(stream: UnixStream) -> Option<()> {
+    let end = *value(ENDS.get_ptr_mut(stream.inode))?;
+    ENDS.remove(stream.inode).ok()?;
     Action::new(kind::CLOSED).finish(transfer(&end, 0))
 }
 

@@ -115,7 +115,7 @@ impl Calls {
                     }
                     End::Reset { by } => open.cut_short(at, by),
                 };
-                self.end(at, open, outcome, link, sink);
+                self.end(at, open, outcome, sink);
                 if trusted_again {
                     sockets.distrust(link.socket, at, sink);
                 }
@@ -179,18 +179,17 @@ impl Calls {
         *self.in_flight.entry(open.identity.clone()).or_default() += 1;
         let began =
             CallBegan { call, plugin, method: method.to_owned(), caller, request: request.into() };
-        sink.observe(at, Observation::CallBegan(began), Some(server.id));
+        sink.observe_call(at, Observation::CallBegan(began), unreadable);
         Some(open)
     }
 
-    fn end(&mut self, at: Moment, open: Open, outcome: Outcome, link: &Link, sink: &mut Sink) {
+    fn end(&mut self, at: Moment, open: Open, outcome: Outcome, sink: &mut Sink) {
         let Some(call) = open.call else { return };
         match self.in_flight.get_mut(&open.identity) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.in_flight.remove(&open.identity)),
         }
-        let server = Some(link.processes[Side::Server as usize].id).filter(|server| server.0 != 0);
-        sink.observe(at, Observation::CallEnded { call, outcome }, server);
+        sink.observe_call(at, Observation::CallEnded { call, outcome }, open.unreadable);
     }
 
     /// The connection was closed, or can no longer be read.
@@ -203,7 +202,7 @@ impl Calls {
     ) {
         for open in std::mem::take(&mut link.open).into_values() {
             let outcome = closed_by.map_or(Outcome::Unseen, |side| open.cut_short(at, side));
-            self.end(at, open, outcome, link, sink);
+            self.end(at, open, outcome, sink);
         }
     }
 }

@@ -20,7 +20,7 @@ const MAX_CONNECTIONS: usize = 4096;
 /// For unfinished requests and header blocks, of all connections together.
 const MAX_BUFFERED_BYTES: usize = 8 << 20;
 /// For this long, a plugin's helpers may repeat the secrets of a request that was lost.
-const DISTRUST_AFTER_GAP: Duration = Duration::from_secs(30);
+const DISTRUST_AFTER_GAP: Duration = Duration::from_secs(10);
 
 struct Connection {
     link: Link,

@@ -20,6 +20,8 @@ const MAX_HELPERS: usize = 8192;
 const MAX_KEPT_BYTES: usize = 4 << 20;
 const MAX_HELPER_BYTES: usize = 32 << 10;
 const SHOWN_BYTES: usize = 2048;
+/// Libraries and locale take a few KiB, and blkid reads over 100 KiB of the smallest blank disk.
+const START_UP_BYTES: u64 = 24 << 10;
 const NAME_BYTES: usize = 64;
 
 struct Helper {
@@ -65,7 +67,7 @@ impl Helpers {
         let (at, process) = (record.at(), record.process());
         let parent = self.running.get(&ProcessId(executed.parent)).and_then(|parent| parent.step);
         self.failed_execs.remove(&process.id);
-        self.end(at, process.id, Ending::Replaced, sink);
+        self.end(at, process.id, Ending::Replaced, false, sink);
         if self.running.len() >= MAX_HELPERS {
             return sink.lose(at, Loss::Table);
         }
@@ -119,26 +121,35 @@ impl Helpers {
         }
     }
 
-    pub fn exited(&mut self, at: Moment, process: ProcessId, ending: Ending, sink: &mut Sink) {
+    pub fn exited(
+        &mut self,
+        at: Moment,
+        process: ProcessId,
+        ending: Ending,
+        bytes_read: u64,
+        sink: &mut Sink,
+    ) {
         if let Some((record, errno)) = self.failed_execs.remove(&process)
             && let Some(step) = sink.new_step(&record)
         {
             let (parent, plugin) = (self.step_of(&record), sink.plugin_of(&record));
             let action = Action::Exec { program: program_of(&record, sink), args: Vec::new() };
             let began = StepBegan { step, parent, process: record.process(), plugin, action };
-            let ended = StepEnded {
-                step,
-                ending: Ending::Errno(errno),
-                output: Text::default(),
-                amended: None,
-            };
+            let ended = StepEnded::new(step, Ending::Errno(errno));
             sink.observe(record.at(), Observation::StepBegan(began), plugin);
             sink.observe(record.at(), Observation::StepEnded(ended), plugin);
         }
-        self.end(at, process, ending, sink);
+        self.end(at, process, ending, bytes_read < START_UP_BYTES, sink);
     }
 
-    fn end(&mut self, at: Moment, process: ProcessId, ending: Ending, sink: &mut Sink) {
+    fn end(
+        &mut self,
+        at: Moment,
+        process: ProcessId,
+        ending: Ending,
+        read_nothing: bool,
+        sink: &mut Sink,
+    ) {
         let Some(helper) = self.running.remove(&process) else { return };
         self.kept_bytes -= helper.output.len();
         self.with_new_output.remove(&process);
@@ -149,7 +160,11 @@ impl Helpers {
             };
             sink.observe(
                 at,
-                Observation::StepEnded(StepEnded { step, ending, output, amended: None }),
+                Observation::StepEnded(StepEnded {
+                    output,
+                    read_nothing,
+                    ..StepEnded::new(step, ending)
+                }),
                 helper.plugin,
             );
         }
@@ -162,7 +177,7 @@ impl Helpers {
     pub fn sweep(&mut self, now: Moment, is_followed: impl Fn(ProcessId) -> bool, sink: &mut Sink) {
         let gone =
             self.vanishing.confirm(self.running.keys().copied().filter(|id| !is_followed(*id)));
-        gone.into_iter().for_each(|id| self.end(now, id, Ending::Unseen, sink));
+        gone.into_iter().for_each(|id| self.end(now, id, Ending::Unseen, false, sink));
         self.failed_execs.retain(|id, _| is_followed(*id));
     }
 }

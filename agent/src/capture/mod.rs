@@ -134,7 +134,7 @@ impl Capture {
             Body::Printed { written } => helpers.printed(&record, written),
             Body::Exited(exited) => {
                 let ending = ending(exited);
-                helpers.exited(at, process.id, ending, sink);
+                helpers.exited(at, process.id, ending, exited.bytes_read, sink);
                 sockets.exited(at, process.id, ending, sink);
                 connections.exited(at, process.id, sink);
             }
@@ -156,7 +156,7 @@ impl Capture {
     }
 }
 
-fn ending(Exited { status, oom_killed }: Exited) -> Ending {
+fn ending(Exited { status, oom_killed, .. }: Exited) -> Ending {
     match (status & 0x7f) as i32 {
         0 => Ending::Exited((status >> 8 & 0xff) as i32),
         _ if oom_killed != 0 => Ending::OomKilled,

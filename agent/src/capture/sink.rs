@@ -59,12 +59,22 @@ impl Sink {
     }
 
     /// `plugin` is the one whose secrets the observation's text could hold.
-    pub fn observe(&mut self, at: Moment, mut what: Observation, plugin: Option<ProcessId>) {
+    pub fn observe(&mut self, at: Moment, what: Observation, plugin: Option<ProcessId>) {
         let distrusted = |until: &Moment| at < *until;
         let may_hold_unknown_secrets = match plugin {
             Some(plugin) => self.distrusted.get(&plugin).is_some_and(distrusted),
             None => self.distrusted.values().any(distrusted),
         };
+        self.observe_call(at, what, may_hold_unknown_secrets);
+    }
+
+    /// A call's own text can repeat only its own request.
+    pub fn observe_call(
+        &mut self,
+        at: Moment,
+        mut what: Observation,
+        may_hold_unknown_secrets: bool,
+    ) {
         if self.minimal || may_hold_unknown_secrets {
             self.redactor.minimise(&mut what);
         }

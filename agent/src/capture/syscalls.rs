@@ -222,8 +222,11 @@ impl Syscalls {
             // The log's lines start with their level, as in "e ext4: …".
             let log = record.parts[FS_LOG_PART as usize].get(2..).unwrap_or_default();
             let amended = open.incomplete.then(|| redacted(call, &draft, effect, &sink.redactor));
-            let ended =
-                StepEnded { step, ending, output: sink.redactor.prose(log, LOG_BYTES), amended };
+            let ended = StepEnded {
+                output: sink.redactor.prose(log, LOG_BYTES),
+                amended,
+                ..StepEnded::new(step, ending)
+            };
             sink.observe(at, Observation::StepEnded(ended), open.plugin);
         }
 
@@ -259,12 +262,7 @@ impl Syscalls {
 
     fn end_unseen(&mut self, at: Moment, thread: u32, sink: &mut Sink) {
         if let Some(Open { step: Some(step), .. }) = self.by_thread.remove(&thread) {
-            let ended = StepEnded {
-                step,
-                ending: Ending::Unseen,
-                output: Default::default(),
-                amended: None,
-            };
+            let ended = StepEnded::new(step, Ending::Unseen);
             sink.observe(at, Observation::StepEnded(ended), None);
         }
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::flags::Check;
 use super::print;
-use crate::kernel::{self, Kernel};
+use crate::kernel::{self, Hooks, Kernel};
 use crate::model::words::listed;
 use crate::node::discovery::Discovery;
 use crate::node::kernel_log::KernelLog;
@@ -46,7 +46,8 @@ fn findings(flags: Check) -> Vec<(&'static str, Finding)> {
         findings.push((
             "hooks",
             Finding::needed(
-                Kernel::attach().map(|kernel| format!("the {} set attaches", kernel.hooks)),
+                Kernel::attach(Hooks::Auto)
+                    .map(|kernel| format!("the {} set attaches", kernel.hooks)),
             ),
         ));
     }

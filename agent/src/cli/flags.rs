@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::values;
+use crate::kernel::Hooks;
 use crate::model::observation::Settings;
 use crate::node::discovery::Places;
 use crate::report::Format;
@@ -125,6 +126,9 @@ pub struct Run {
     /// The node's name [default: its host name]
     #[arg(long, env = "MOUNTSCOPE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
+    /// How the agent hooks into the kernel
+    #[arg(long, env = "MOUNTSCOPE_HOOKS", default_value = "auto")]
+    hooks: Hooks,
     /// Keep redacted observations in this file, for `replay` and bug reports
     #[arg(long, env = "MOUNTSCOPE_RECORD", value_name = "FILE")]
     record: Option<PathBuf>,
@@ -151,6 +155,7 @@ impl Run {
             places: self.places.places(self.exclude_driver),
             listen: self.listen.listen,
             api_socket: self.api.api_socket,
+            hooks: self.hooks,
             record: self.record,
             format: self.events.format(),
         })

@@ -157,8 +157,6 @@ impl Engine {
         let event = self.event(work, &self.case(work, state, facts), &verdict);
         let is_own = operation == work.operation;
         let mut key = Key { operation, ..Key::of(work) };
-        let path = layout::parse(&work.request.path)
-            .filter(|path| !path.pod_uid.is_empty() && operation != Operation::Format);
         if operation == Operation::Format {
             key.workload.clear();
         }
@@ -180,13 +178,16 @@ impl Engine {
                 _ if work.is_nomads() => NO_RETRY_UNDER_NOMAD,
                 _ => NO_RETRY,
             }),
-            pod_folder: path
-                .map(|path| (format!("{}/pods/{}", path.root, path.pod_uid), work.caller)),
+            pod_folder: work
+                .pod_folder()
+                .filter(|_| operation != Operation::Format)
+                .map(|folder| (folder, work.caller)),
         };
         if let Some(work) = self.works.get_mut(id).filter(|_| is_own) {
             work.unreported_attempts = 0;
         }
         self.enter(entry);
+        self.pod_folders_found(facts);
     }
 
     pub(super) fn enter(&mut self, entry: Entry) {

@@ -32,6 +32,7 @@ impl Engine {
             backends: plugin.map(|plugin| plugin.backends.clone()).unwrap_or_default(),
             path: work.request.path.clone(),
             staging: work.request.staging.clone(),
+            folders: work.pod_folder().into_iter().collect(),
             ..Survey::default()
         };
         let trail = self.likely_trail(work.id);

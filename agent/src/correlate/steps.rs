@@ -107,6 +107,7 @@ impl Steps {
                 began: at,
                 ended: None,
                 output,
+                read_nothing: false,
                 by_timing,
             },
         );
@@ -122,6 +123,7 @@ impl Steps {
     pub fn end(&mut self, at: Moment, ended: StepEnded) {
         if let Some(step) = self.by_id.get_mut(&ended.step) {
             (step.ended, step.output) = (Some((at, ended.ending)), ended.output);
+            step.read_nothing = ended.read_nothing;
             if let Some(action) = ended.amended {
                 step.action = action;
             }

@@ -203,10 +203,25 @@ impl Engine {
     }
 
     pub(super) fn event(&self, work: &Work, case: &Case, verdict: &Verdict) -> api::Event {
+        let mut volume = self.volume_of(work);
+        if volume.pv.is_empty() {
+            // A staging path does not name the PV, but the paths of the volume's pods do.
+            let published = self
+                .works
+                .settled()
+                .filter(|other| other.request.volume_id == work.request.volume_id);
+            let mut names = published
+                .filter_map(|other| layout::parse(&other.request.path))
+                .map(|path| path.name);
+            volume.pv = names
+                .find(|name| !name.is_empty() && !volume.id.is_empty())
+                .unwrap_or_default()
+                .to_owned();
+        }
         let mut event = api::Event {
             call: self.call_of(work),
             incomplete: case.incomplete,
-            ..self.verdict_event(self.volume_of(work), verdict)
+            ..self.verdict_event(volume, verdict)
         };
         fit(&mut event, steps(case, self.now));
         event

@@ -86,6 +86,12 @@ impl Work {
         }
     }
 
+    /// kubelet removes it with the pod.
+    pub fn pod_folder(&self) -> Option<String> {
+        let path = layout::parse(&self.request.path).filter(|path| !path.pod_uid.is_empty())?;
+        Some(format!("{}/pods/{}", path.root, path.pod_uid))
+    }
+
     pub fn is_nomads(&self) -> bool {
         layout::nomad(&self.request.path).is_some()
     }

@@ -24,7 +24,6 @@ pub fn device_missing(case: &Case) -> Option<Finding> {
     let is_gone = case.look_up(path).is_some_and(|device| device.block.is_none());
     let says_so = |line: &str| Sign::NoSuchFile.is_in(line) && mentions(line, path);
     let probe = Probe::of(case);
-    let was_there = probe.as_ref().is_some_and(|probe| probe.0.succeeded());
     let is_missing = match case.fault() {
         Some(fault) if fault.syscall().is_some() => {
             (is_gone && case.failed_with(&[Errno::ENOENT, Errno::ENXIO]))
@@ -37,9 +36,10 @@ pub fn device_missing(case: &Case) -> Option<Finding> {
                     && fault.exit_code() != Some(127))
         }
         Some(_) => false,
-        None if probe.is_some() => {
-            !was_there && probe?.0.output.lines().any(|line| Sign::NoSuchFile.is_in(line))
-        }
+        None if probe.is_some() => probe.is_some_and(|probe| {
+            probe.found_no_device(case)
+                || (is_gone && probe.found_nothing() && case.trail.ends_with(probe.0))
+        }),
         None => {
             let message = case.message().to_ascii_lowercase();
             let is_about_it = mentions(case.message(), path)

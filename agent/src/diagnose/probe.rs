@@ -7,6 +7,7 @@ use crate::model::step::Tool;
 
 pub const RISKY_FORMAT: Rule = ("formatted_after_failed_probe", formatted_after_failed_probe);
 
+const READ_NOTHING: &str = "It exited without having read from the device.";
 const PARTITION_TABLES: [&str; 3] = ["gpt", "dos", "PMBR"];
 
 pub struct Probe<'a>(pub &'a Step);
@@ -58,6 +59,13 @@ impl<'a> Probe<'a> {
         self.0.is(Tool::Probe) && self.0.exit_code() == Some(2)
     }
 
+    /// The device was not there when it looked, whether or not it is now.
+    pub fn found_no_device(&self, case: &Case<'a>) -> bool {
+        let is_empty = case.block().is_some_and(|block| block.bytes == 0);
+        self.trouble(case)
+            .is_some_and(|why| Sign::NoSuchFile.is_in(why) || (why == READ_NOTHING && !is_empty))
+    }
+
     /// Why it could not look, in its own words or the kernel's.
     pub fn trouble(&self, case: &Case<'a>) -> Option<&'a str> {
         const SIGNS: [Sign; 4] = [Sign::NoSuchFile, Sign::IoError, Sign::Denied, Sign::Busy];
@@ -74,7 +82,9 @@ impl<'a> Probe<'a> {
         let logged = case.lines.iter().find(|line| {
             (self.0.began..=next).contains(&line.at) && Sign::IoError.is_in(&line.text)
         });
-        own.or(logged.map(|line| &*line.text)).filter(|_| self.found_nothing())
+        // It passes over a path that does not exist without a word.
+        let silent = self.0.read_nothing.then_some(READ_NOTHING);
+        own.or(logged.map(|line| &*line.text)).or(silent).filter(|_| self.found_nothing())
     }
 }
 
@@ -97,5 +107,7 @@ fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
     let advice = "If the volume was not new, stop its workload now so that nothing more is written, \
                   snapshot it, and restore from a backup. Report to the driver's maintainers that it \
                   formats a device that it could not probe.";
-    Some(Finding::new(summary, advice).detail(quote("The probe", trouble)).warning())
+    let detail =
+        if trouble == READ_NOTHING { trouble.to_owned() } else { quote("The probe", trouble) };
+    Some(Finding::new(summary, advice).detail(detail).warning())
 }

@@ -26,6 +26,7 @@ pub struct Step {
     pub began: Moment,
     pub ended: Option<(Moment, Ending)>,
     pub output: Text,
+    pub read_nothing: bool,
     /// Nothing ties it to the call but that no other call could have run it.
     pub by_timing: bool,
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap as Table;
 use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
 use bytemuck::{Pod, cast};
+use mountscope_ebpf::hook;
 use mountscope_ebpf::record::loss;
 use mountscope_ebpf::state::{End, HelperStem, Process, Watch, WatchKey, role};
 
@@ -30,6 +31,7 @@ pub struct Maps {
     ignored: HashMap<MapData, u64, u64>,
     mounts: HashMap<MapData, u32, bytes!(mountscope_ebpf::record::MountCall)>,
     lost: PerCpuArray<MapData, u64>,
+    runs: PerCpuArray<MapData, u64>,
 }
 
 pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
@@ -42,6 +44,10 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
 
 fn read<T: Pod, const N: usize>(bytes: [u8; N]) -> T {
     bytemuck::pod_read_unaligned(&bytes)
+}
+
+fn total(counters: &PerCpuArray<MapData, u64>, index: u32) -> u64 {
+    counters.get(&index, 0).map_or(0, |cpus| cpus.iter().sum())
 }
 
 impl Maps {
@@ -61,6 +67,7 @@ impl Maps {
             ignored: take(programs, "IGNORED")?,
             mounts: take(programs, "MOUNTS")?,
             lost: take(programs, "LOST")?,
+            runs: take(programs, "RUNS")?,
         })
     }
 
@@ -126,6 +133,11 @@ impl Maps {
         let _ = self.processes.insert(process.0, value, BPF_EXIST);
     }
 
+    /// How often the programs have run, by what they are for.
+    pub fn runs(&self) -> Vec<(&'static str, u64)> {
+        hook::NAMES.iter().zip(0..).map(|(name, index)| (*name, total(&self.runs, index))).collect()
+    }
+
     /// The programs' counts of what they dropped, since they were loaded.
     pub fn losses(&self) -> [(Loss, u64); loss::COUNT as usize] {
         [
@@ -134,6 +146,6 @@ impl Maps {
             (Loss::Unreadable, loss::UNREADABLE),
             (Loss::KernelMap, loss::MAP),
         ]
-        .map(|(loss, index)| (loss, self.lost.get(&index, 0).map_or(0, |cpus| cpus.iter().sum())))
+        .map(|(loss, index)| (loss, total(&self.lost, index)))
     }
 }

@@ -15,6 +15,8 @@ use aya::maps::{MapData, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use nix::sys::resource::{Resource, setrlimit};
 
+use self::hooks::Attachment;
+pub use self::hooks::Hooks;
 pub use self::maps::Maps;
 pub use self::offsets::BTF_PATH;
 
@@ -52,9 +54,24 @@ pub enum Error {
          CONFIG_BPF_EVENTS=y and CONFIG_FTRACE_SYSCALLS=y"
     )]
     Failed { action: String, reason: String },
+    #[error(
+        "this kernel does not take the fentry hooks ({0}): use --hooks auto or --hooks tracepoint"
+    )]
+    NoFentry(String),
 }
 
 impl Error {
+    /// Without the remedy.
+    fn brief(&self) -> String {
+        match self {
+            Self::Refused { action, reason } | Self::Failed { action, reason } => {
+                format!("cannot {action}: {reason}")
+            }
+            Self::MissingField(what) => format!("it lacks a {what}"),
+            other => other.to_string(),
+        }
+    }
+
     fn at(action: impl Into<String>, error: &(dyn std::error::Error + 'static)) -> Self {
         let action = action.into();
         // This holds the verifier's whole log, which is too long for the message.
@@ -74,13 +91,16 @@ impl Error {
 /// The attached programs. They detach when this is dropped or the process ends, however it ends.
 pub struct Kernel {
     programs: Ebpf,
+    attached: Vec<Attachment>,
     ring: RingBuf<MapData>,
     pub maps: Maps,
     pub hooks: &'static str,
+    /// Why fentry was tried and is not used.
+    pub fallback: Option<String>,
 }
 
 impl Kernel {
-    pub fn attach() -> Result<Self, Error> {
+    pub fn attach(wanted: Hooks) -> Result<Self, Error> {
         check_privileges()?;
         let offsets = offsets::resolve()?;
         // Before Linux 5.11 maps count against this limit. Later kernels do not mind a failure.
@@ -94,10 +114,29 @@ impl Kernel {
             .override_global("PID_NAMESPACE", &pid_namespace, true)
             .load(OBJECT)
             .map_err(|error| Error::at("create eBPF maps", &error))?;
-        tracefs::with_tracefs(|| hooks::attach_tracepoints(&mut programs))??;
         let ring = maps::take(&mut programs, "RECORDS")?;
         let maps = Maps::take(&mut programs)?;
-        Ok(Self { programs, ring, maps, hooks: "tracepoint" })
+        let mut kernel =
+            Self { programs, attached: Vec::new(), ring, maps, hooks: "fentry", fallback: None };
+        tracefs::with_tracefs(|| kernel.hook(wanted))??;
+        Ok(kernel)
+    }
+
+    fn hook(&mut self, wanted: Hooks) -> Result<(), Error> {
+        hooks::attach_processes(&mut self.programs, &mut self.attached)?;
+        if wanted != Hooks::Tracepoint {
+            let shared = self.attached.len();
+            match hooks::attach_trampolines(&mut self.programs, &mut self.attached) {
+                Ok(()) => return Ok(()),
+                Err(error) if wanted == Hooks::Fentry => {
+                    return Err(Error::NoFentry(error.brief()));
+                }
+                Err(error) => self.fallback = Some(error.brief()),
+            }
+            hooks::detach(self.attached.split_off(shared));
+        }
+        self.hooks = "tracepoint";
+        hooks::attach_tracepoints(&mut self.programs, &mut self.attached)
     }
 
     /// Passes on at most `limit` entries of the ring. Returns whether it is empty.
@@ -115,6 +154,12 @@ impl Kernel {
     pub fn skipped_runs(&self) -> u64 {
         let descriptors = self.programs.programs().filter_map(|(_, program)| program.fd().ok());
         descriptors.filter_map(|fd| hooks::counter(fd.as_fd(), "recursion_misses")).sum()
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        hooks::detach(std::mem::take(&mut self.attached));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the structure members that the programs read in the running kernel's BTF.
 
 use btf_rs::{Backend, Btf, Member, Struct, Type};
-use mountscope_ebpf::field::PATHS;
+use mountscope_ebpf::field::{ABSENT, PATHS};
 
 use super::Error;
 
@@ -13,7 +13,11 @@ pub fn resolve() -> Result<Vec<u32>, Error> {
         // The file can be mapped since Linux 6.16.
         .or_else(|_| Btf::from_file_with_backend(BTF_PATH, Backend::Cache))
         .map_err(|error| Error::NoBtf(error.to_string()))?;
-    PATHS.iter().map(|path| offset(&btf, path).ok_or(Error::MissingField(path))).collect()
+    let find = |path: &&'static str| match path.strip_prefix('?') {
+        Some(optional) => Ok(offset(&btf, optional).unwrap_or(ABSENT)),
+        None => offset(&btf, path).ok_or(Error::MissingField(path)),
+    };
+    PATHS.iter().map(find).collect()
 }
 
 fn offset(btf: &Btf, path: &str) -> Option<u32> {

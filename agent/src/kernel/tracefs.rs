@@ -8,7 +8,7 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::Error;
 
-const MOUNT_POINT: &str = "/sys/kernel/tracing";
+pub const MOUNT_POINT: &str = "/sys/kernel/tracing";
 
 /// Runs `attach` where tracefs is mounted. If the node has not mounted it, that is a mount
 /// namespace that lasts as long as one thread: the node's mounts stay as they are.

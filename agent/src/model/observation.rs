@@ -164,9 +164,18 @@ pub struct StepEnded {
     pub ending: Ending,
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Text,
+    /// A program read no more than it takes to start, so it cannot have read a device.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_nothing: bool,
     /// A syscall's arguments, if they could not all be read at its entry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub amended: Option<Action>,
+}
+
+impl StepEnded {
+    pub fn new(step: StepId, ending: Ending) -> Self {
+        Self { step, ending, output: Text::default(), read_nothing: false, amended: None }
+    }
 }
 
 /// A path that kubelet had prepared for a volume before the agent started.

@@ -58,12 +58,23 @@ pub fn is_descriptive(key: &str) -> bool {
     words(key).last().is_some_and(|last| LAST_WORDS.split_whitespace().any(|word| word == last))
 }
 
-/// Whether a value could be a credential, whatever its key: not a number, a word or a path.
+/// Whether a value could be a credential, whatever its key. Sentences, paths, hosts, quantities and
+/// short names are not: they are what a plugin's errors are made of.
 pub fn is_opaque(value: &str) -> bool {
-    let plain_word = value.len() <= 10 && value.bytes().all(|byte| byte.is_ascii_lowercase());
-    let quantity = value.len() <= 12 && {
+    const LONGEST_NAME: usize = 20;
+    let only = |others: &str| value.chars().all(|c| c.is_ascii_lowercase() || others.contains(c));
+    let is_name = value.len() <= LONGEST_NAME && only("-_");
+    let is_quantity = value.len() <= 12 && {
         let unit = value.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         unit.len() <= 3 && unit.len() < value.len()
     };
-    value.len() >= 6 && !plain_word && !quantity && !value.starts_with("/dev/")
+    let is_host = value.contains('.') && only("0123456789.-:");
+    let folder =
+        value.strip_prefix('/').and_then(|path| path.trim_start_matches('/').split('/').next());
+    let is_path = folder.is_some_and(|first| !first.contains(char::is_uppercase))
+        || (value.contains(":/") && !value.contains(['@', '?']));
+    let is_plain = is_name || is_quantity || is_host || value.contains(char::is_whitespace);
+    value.len() >= 6
+        && !is_path
+        && (!is_plain || (is_name && value.contains(['-', '_']) && is_sensitive(value)))
 }

@@ -60,6 +60,10 @@ impl<'a> Learner<'a> {
             return false;
         }
         self.by_form(value);
+        if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(value) {
+            self.json(key, &json);
+            return false;
+        }
         let lower = key.to_ascii_lowercase();
         if ["options", "opts", "flags"].iter().any(|ending| lower.ends_with(ending)) {
             value.split_whitespace().for_each(|list| self.mount_flag(list));
@@ -69,6 +73,8 @@ impl<'a> Learner<'a> {
             keys::is_descriptive(key) || !keys::is_opaque(value) || self.shown.contains(value);
         if !keep {
             self.value(value, Certainty::Suspect);
+        } else if !keys::is_descriptive(key) && value.contains(char::is_whitespace) {
+            self.pieces(value, Certainty::Suspect);
         }
         keep
     }
@@ -116,10 +122,13 @@ impl<'a> Learner<'a> {
 
     fn pieces(&mut self, value: &str, certainty: Certainty) {
         for piece in value.split(|c: char| c.is_whitespace() || ",:;&=\"".contains(c)) {
-            if piece.len() >= SHORTEST_PIECE
-                && keys::is_opaque(piece)
-                && !self.shown.contains(piece)
-            {
+            let is_word = piece.len() <= 10 && piece.bytes().all(|byte| byte.is_ascii_lowercase());
+            let is_telling = if certainty == Certainty::Certain {
+                !is_word
+            } else {
+                keys::is_opaque(piece) && piece.contains(|c: char| c.is_ascii_digit())
+            };
+            if piece.len() >= SHORTEST_PIECE && is_telling && !self.shown.contains(piece) {
                 self.insert(piece, certainty);
             }
         }

@@ -65,6 +65,7 @@ pub struct Metrics {
     ready_seconds: HistogramVec,
     lost: IntCounterVec,
     captured_bytes: IntCounter,
+    hook_runs: IntCounterVec,
     build: GaugeVec,
     drivers: Bounded,
     methods: Bounded,
@@ -131,6 +132,11 @@ impl Default for Metrics {
                 "captured_bytes_total",
                 "Bytes of sockets that the kernel passed to the agent.",
             ))),
+            hook_runs: new.counters(
+                "hook_runs_total",
+                &["hook"],
+                "Runs of the agent's eBPF programs, for any process.",
+            ),
             build: new.gauges("build_info", &["version", "hooks"], "Always 1."),
             lost,
             registry: new.0,
@@ -172,6 +178,13 @@ impl Metrics {
 
     pub fn lost(&self, loss: Loss, count: u64) {
         self.lost.with_label_values(&[loss.describe().0]).inc_by(count);
+    }
+
+    pub fn hook_runs(&self, totals: &[(&str, u64)]) {
+        for (hook, total) in totals {
+            let counter = self.hook_runs.with_label_values(&[hook]);
+            counter.inc_by(total.saturating_sub(counter.get()));
+        }
     }
 
     pub fn losses(&self) -> impl Iterator<Item = (Loss, u64)> {

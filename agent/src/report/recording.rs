@@ -187,9 +187,9 @@ fn read(mut from: impl BufRead, mut take: impl FnMut(Entry)) -> Result<(), Fault
         match entry {
             Ok(entry) => take(entry),
             Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
-                drop(fault.get_or_insert(Fault::CutOff(number)))
+                fault = fault.or(Some(Fault::CutOff(number)));
             }
-            Err(error) => drop(fault.get_or_insert(Fault::Damaged(number, error))),
+            Err(error) => fault = fault.or(Some(Fault::Damaged(number, error))),
         }
     }
     fault.map_or(Ok(()), Err)

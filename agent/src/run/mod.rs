@@ -8,6 +8,7 @@ pub mod service;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
@@ -19,7 +20,7 @@ use self::pump::Pump;
 use self::service::Service;
 use crate::capture::Capture;
 use crate::correlate::Engine;
-use crate::kernel::Kernel;
+use crate::kernel::{Hooks, Kernel};
 use crate::model::observation::Settings;
 use crate::node::daemons::Daemons;
 use crate::node::discovery::Places;
@@ -27,11 +28,15 @@ use crate::report::grpc::{self, Api};
 use crate::report::recording::Recorder;
 use crate::report::{Asker, Format};
 
+/// For the engine's last events and for detaching. The kernel detaches whatever is left.
+const STOP_TIME: Duration = Duration::from_secs(3);
+
 pub struct Config {
     pub settings: Settings,
     pub places: Places,
     pub listen: std::net::SocketAddr,
     pub api_socket: PathBuf,
+    pub hooks: Hooks,
     pub record: Option<PathBuf>,
     pub format: Format,
 }
@@ -45,12 +50,12 @@ fn set_limits() {
 }
 
 pub async fn run(config: Config) -> Result<()> {
-    let Config { settings, places, listen, api_socket, record, format } = config;
+    let Config { settings, places, listen, api_socket, hooks, record, format } = config;
     crate::kernel::check_privileges()?;
     set_limits();
     let mut service = Service::bind(listen, format).await?;
     let (metrics, health) = (service.metrics.clone(), service.health.clone());
-    let kernel = Kernel::attach()?;
+    let kernel = Kernel::attach(hooks)?;
     let api_listener = grpc::bind(&api_socket).with_context(|| {
         format!(
             "cannot serve the API on {}; choose another path with --api-socket",
@@ -68,6 +73,9 @@ pub async fn run(config: Config) -> Result<()> {
     // Nothing fails from here on, so that a start that fails prints one line.
     let hooks = kernel.hooks;
     tracing::info!(version = crate::VERSION, hooks, listen = %service.address()?, "attached");
+    if let Some(reason) = &kernel.fallback {
+        tracing::info!("using the tracepoint hooks, as fentry is not available ({reason})");
+    }
     metrics.started(hooks);
     let asking = inbox.clone();
     let reporter = service.reporter();
@@ -105,7 +113,7 @@ pub async fn run(config: Config) -> Result<()> {
 
     let outcome = service.until_stopped().await;
     inbox.send(Message::Stop);
-    let _ = tokio::time::timeout(service::LAST_WORDS * 2, pump_is_done).await;
+    let _ = tokio::time::timeout(STOP_TIME, pump_is_done).await;
     if is_serving {
         let _ = std::fs::remove_file(&api_socket);
     }

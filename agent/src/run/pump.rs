@@ -28,6 +28,8 @@ use crate::report::recording::Recorder;
 /// Queries are answered between turns.
 const ENTRIES_PER_TURN: usize = 1024;
 const MAX_WAITING_LINES: usize = 4096;
+/// Records that follow each other within this are handled in one turn.
+const BATCH: Duration = Duration::from_millis(2);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// Readiness waits this long for the plugins that are there to give their names.
@@ -57,6 +59,7 @@ pub struct Pump {
     ready_by: Option<Moment>,
     next_chores: Moment,
     next_sweep: Moment,
+    last_record: Moment,
 }
 
 impl Pump {
@@ -89,6 +92,7 @@ impl Pump {
             unanswered_names: 0,
             ready_by: None,
             next_chores: Moment::default(),
+            last_record: Moment::default(),
             next_sweep: now() + SWEEP_EVERY,
         }
     }
@@ -126,6 +130,10 @@ impl Pump {
                 }
             }
             let is_caught_up = self.turn(began);
+            if !queries.is_empty() {
+                self.reporter.metrics.hook_runs(&self.kernel.maps.runs());
+                self.count_losses(now());
+            }
             queries.into_iter().for_each(|query| query.answer(&self.engine, now()));
             if self.ready_by.take_if(|by| self.unanswered_names == 0 || began >= *by).is_some() {
                 self.health.set_ready();
@@ -140,6 +148,7 @@ impl Pump {
             }
         }
         self.recorder.iter().for_each(|recorder| recorder.drain(Instant::now() + LAST_WORDS));
+        drop(self);
         let _ = done.send(());
     }
 
@@ -155,6 +164,9 @@ impl Pump {
         });
         if !is_empty || bytes > mountscope_ebpf::record::NODE_QUOTA_BYTES as usize / 2 {
             self.count_losses(now());
+        }
+        if bytes > 0 {
+            self.last_record = now();
         }
         // All that happened before this has been passed on.
         let mut seen_until = if is_empty { began } else { latest.unwrap_or_default() };
@@ -183,8 +195,11 @@ impl Pump {
         let due = self.capture.held().map(|(_, until)| until).or(self.engine.next_timer());
         let wake =
             [due, self.ready_by, stop_by].into_iter().flatten().fold(self.next_chores, Moment::min);
+        // While the agent is not waiting for the ring, the traced processes need not wake it.
+        let is_busy = now() - self.last_record < BATCH;
+        let wake = if is_busy { wake.min(self.last_record + BATCH) } else { wake };
         let sources = [
-            Some(self.kernel.as_fd()),
+            (!is_busy).then(|| self.kernel.as_fd()),
             Some(mail.as_fd()),
             Some(self.errands.daemons.as_fd()),
             self.kernel_log.as_ref().map(AsFd::as_fd),

@@ -1,0 +1,97 @@
+//! The fentry hook set. It touches only the kernel functions that it hooks, where a syscall
+//! tracepoint slows every syscall. Processes are still followed by the scheduler's tracepoints.
+//!
+//! A program is bound to its function when it is loaded, so each syscall has its own.
+
+use aya_ebpf::programs::{FEntryContext, FExitContext};
+
+use crate::hooks::{Registers, mount_syscall, programs};
+use crate::kernel::Address;
+use crate::sockets::{self, UnixStream};
+use crate::{mounts, processes, writes};
+
+struct Arguments(Address);
+
+impl Arguments {
+    /// At a function's exit, its result follows its arguments. Read like this, a pointer is a
+    /// plain number to the verifier, to which the offsets from BTF may be added.
+    #[inline(always)]
+    fn get(&self, index: u64) -> Option<u64> {
+        Address(self.0.0 + index * 8).load()
+    }
+
+    /// A syscall's function has one argument.
+    #[inline(always)]
+    fn registers(&self) -> Option<Registers> {
+        self.0.element(0).map(Registers)
+    }
+
+    #[inline(always)]
+    fn socket(&self, index: u64) -> Option<UnixStream> {
+        UnixStream::of_socket(self.0.element(index)?)
+    }
+}
+
+#[inline(always)]
+fn mount_entered(arguments: Arguments) -> Option<()> {
+    let registers = arguments.registers()?;
+    mounts::entered(mount_syscall(registers.number()?)?, registers.arguments())
+}
+
+#[inline(always)]
+fn mount_returned(arguments: Arguments) -> Option<()> {
+    mounts::returned(arguments.get(1)? as i64)
+}
+
+programs! {
+    fentry(FEntryContext) -> Arguments, returning 0;
+
+    in_mount: Mount = mount_entered;
+    in_umount: Mount = mount_entered;
+    in_fsopen: Mount = mount_entered;
+    in_fspick: Mount = mount_entered;
+    in_fsconfig: Mount = mount_entered;
+    in_fsmount: Mount = mount_entered;
+    in_move_mount: Mount = mount_entered;
+    in_open_tree: Mount = mount_entered;
+    in_mount_setattr: Mount = mount_entered;
+
+    in_unix_send: Send = |a: Arguments| {
+        let stream = UnixStream::named_socket(a.0.element(0)?)?;
+        writes::sending(stream, || Registers::current().source()).map(drop)
+    };
+    in_unix_release: Close = |a: Arguments| sockets::released(a.socket(0)?);
+    in_chown: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(0));
+    in_lchown: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(0));
+    in_fchownat: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(1));
+}
+
+programs! {
+    fexit(FExitContext) -> Arguments, returning 0;
+
+    out_mount: Mount = mount_returned;
+    out_umount: Mount = mount_returned;
+    out_fsopen: Mount = mount_returned;
+    out_fspick: Mount = mount_returned;
+    out_fsconfig: Mount = mount_returned;
+    out_fsmount: Mount = mount_returned;
+    out_move_mount: Mount = mount_returned;
+    out_open_tree: Mount = mount_returned;
+    out_mount_setattr: Mount = mount_returned;
+
+    out_unix_send: Send = |a: Arguments| {
+        // Node.js and systemd give their children sockets for output.
+        processes::current()?;
+        let result = i64::from(a.get(3)? as i32);
+        match UnixStream::named_socket(a.0.element(0)?).filter(|stream| stream.is_captured()) {
+            Some(stream) => writes::sent(stream, result, || Registers::current().source()),
+            None => writes::printed_by_syscall(result),
+        }
+    };
+    out_pipe_write: Pipe = |a: Arguments| {
+        processes::current()?;
+        writes::printed_by_syscall(a.get(2)? as i64)
+    };
+    out_unix_accept: Accept = |a: Arguments| sockets::accepted(a.socket(1)?);
+    out_execve: Exec = |a: Arguments| processes::exec_failed(a.registers()?.argument(0), a.get(1)? as i64);
+}

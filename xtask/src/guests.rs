@@ -1,0 +1,3 @@
+pub fn test(_: &xshell::Shell) -> anyhow::Result<()> {
+    anyhow::bail!("not written")
+}

@@ -1,0 +1,111 @@
+//! Builds the programs that tests and the demo run.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::setup::{self, announce};
+
+pub const NODE_PACKAGES: &[&str] =
+    &["util-linux", "mount", "fdisk", "e2fsprogs", "xfsprogs", "iproute2"];
+pub const GO_PACKAGES: &[&str] =
+    &["golang-go", "golang-google-grpc-dev", "golang-google-protobuf-dev", "golang-k8s-utils-dev"];
+pub const GO_FIXTURE: &str = "test-node/fixtures/go";
+
+/// Runs go in the fixture's folder, on Debian's libraries, with nothing to download.
+pub fn go(sh: &Shell, args: &[&str]) -> Result<()> {
+    let _inside = sh.push_dir(GO_FIXTURE);
+    let cache = setup::target().join("go-cache");
+    Ok(cmd!(sh, "go {args...}")
+        .env("GO111MODULE", "off")
+        .env("GOPATH", "/usr/share/gocode")
+        .env("GOCACHE", cache)
+        .env("CGO_ENABLED", "0")
+        .run()?)
+}
+
+pub fn go_plugin(sh: &Shell) -> Result<PathBuf> {
+    setup::packages(sh, GO_PACKAGES)?;
+    let plugin = setup::target().join("fixtures/go-plugin");
+    go(sh, &["build", "-o", &plugin.to_string_lossy(), "."])?;
+    Ok(plugin)
+}
+
+/// Installs the agent as a user would, from a git URL: that of a snapshot of the work tree.
+pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
+    static INSTALLED: OnceLock<PathBuf> = OnceLock::new();
+    // Another build can be tested in its place.
+    if let Some(agent) =
+        INSTALLED.get().cloned().or(std::env::var_os("MOUNTSCOPE_BIN").map(PathBuf::from))
+    {
+        return Ok(agent);
+    }
+    announce("Installing the agent from a git URL");
+    let (target, workspace) = (setup::target(), setup::workspace());
+    let (snapshot, root) = (target.join("snapshot.git"), target.join("installed"));
+    sh.remove_path(&snapshot)?;
+    cmd!(sh, "git init -q --bare {snapshot}").quiet().run()?;
+    // The same files give the same commit, which cargo then does not build again.
+    let fixed = ["AUTHOR", "COMMITTER"].into_iter().flat_map(|who| {
+        [("NAME", "xtask"), ("EMAIL", "xtask@localhost"), ("DATE", "2000-01-01T00:00:00Z")]
+            .map(|(what, value)| (format!("GIT_{who}_{what}"), value))
+    });
+    let git = || {
+        cmd!(sh, "git --git-dir {snapshot} --work-tree {workspace} -c commit.gpgsign=false")
+            .envs(fixed.clone())
+            .quiet()
+    };
+    git()
+        .args(["add", "Cargo.toml", "Cargo.lock", ".gitignore", "agent", "agent-ebpf", "proto"])
+        .run()?;
+    git()
+        .args([
+            "add",
+            "test-node/Cargo.toml",
+            "test-node/src/lib.rs",
+            "xtask/Cargo.toml",
+            "xtask/src/main.rs",
+        ])
+        .run()?;
+    git().args(["commit", "-q", "--no-verify", "-m", "Snapshot"]).run()?;
+    let url = format!("file://{}", snapshot.display());
+    let _outside = sh.push_dir(std::env::temp_dir());
+    cmd!(
+        sh,
+        "cargo install --force --locked --git {url} mountscope --root {root} --target-dir {target}"
+    )
+    .run()?;
+    Ok(INSTALLED.get_or_init(|| root.join("bin/mountscope")).clone())
+}
+
+/// The executable of one of the test node's integration tests.
+pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let messages = cmd!(sh, "cargo test --locked --workspace --test {name} --no-run --message-format json-render-diagnostics").read()?;
+    let executables =
+        messages.split("\"executable\":\"").skip(1).filter_map(|rest| rest.split('"').next());
+    executables
+        .into_iter()
+        .find(|path| path.contains(&format!("/deps/{name}-")))
+        .map(PathBuf::from)
+        .context("cargo built no test")
+}
+
+/// Runs a command of the test node's against an optimised agent.
+pub fn run_test_node(sh: &Shell, args: &[&str]) -> Result<()> {
+    setup::packages(sh, NODE_PACKAGES)?;
+    announce("Building the agent and the test node");
+    cmd!(sh, "cargo build --locked --release").run()?;
+    cmd!(sh, "cargo build --locked -p test-node").run()?;
+    announce("Starting a test node in namespaces of its own");
+    let target = setup::target();
+    let test_node = setup::as_root(sh, &[])?.arg(target.join("debug/test-node"));
+    test_node
+        .args(args)
+        .arg("--agent")
+        .arg(target.join("release/mountscope"))
+        .run()
+        .ok()
+        .context("the test node failed")
+}
