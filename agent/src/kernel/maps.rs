@@ -32,6 +32,8 @@ pub struct Maps {
     mounts: HashMap<MapData, u32, bytes!(mountscope_ebpf::record::MountCall)>,
     lost: PerCpuArray<MapData, u64>,
     runs: PerCpuArray<MapData, u64>,
+    /// Programs refer to it by its descriptor until they are loaded.
+    _helpers: HashMap<MapData, HelperStem, u8>,
 }
 
 pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
@@ -68,6 +70,7 @@ impl Maps {
             mounts: take(programs, "MOUNTS")?,
             lost: take(programs, "LOST")?,
             runs: take(programs, "RUNS")?,
+            _helpers: helpers,
         })
     }
 
