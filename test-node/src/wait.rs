@@ -1,6 +1,7 @@
 //! Waiting for a condition instead of for a time.
 
 use std::env;
+use std::ops::Range;
 use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use anyhow::{Result, ensure};
 
 /// Generous, because only a failing run waits this long.
 const PATIENCE: Duration = Duration::from_secs(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const PAUSES: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(50);
 
 /// How many times slower than real hardware this machine is. Emulation needs about 15.
 static SLOWNESS: LazyLock<f64> = LazyLock::new(|| {
@@ -30,13 +31,13 @@ pub fn patience() -> Duration {
 
 /// Polls until `probe` finds something or fails.
 pub fn for_some<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    poll(what, patience(), LONGEST_PAUSE, probe)
+    poll(what, patience(), PAUSES, probe)
 }
 
 pub(crate) fn poll<T>(
     what: &str,
     patience: Duration,
-    longest_pause: Duration,
+    pauses: Range<Duration>,
     mut probe: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
     let start = Instant::now();
@@ -46,7 +47,7 @@ pub(crate) fn poll<T>(
         }
         let waited = start.elapsed();
         ensure!(waited < patience, "waited {waited:.0?} for {what}");
-        sleep((waited / 10).clamp(Duration::from_millis(1), longest_pause));
+        sleep((waited / 10).clamp(pauses.start, pauses.end));
     }
 }
 

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 
 use super::{Cluster, NODE, Object};
 use crate::kubelet::Volume;
+use crate::lab::http::text;
 use crate::lab::image::IMAGE;
+
+const ACCESS_MODE: &str = "ReadWriteOnce";
+const SIZE: &str = "1Gi";
 
 pub struct Tenant<'a> {
     cluster: &'a Cluster,
@@ -83,9 +87,11 @@ impl Tenant<'_> {
         adjust: impl FnOnce(&mut Value),
     ) -> Result<Claim> {
         let name = format!("claim-{}", volume.pv.trim_start_matches("pv-"));
+        // The PV first: a claim that finds none waits for the controller's next round.
+        self.add_volume(&name, "", driver, &volume, adjust)?;
         let object =
             self.request(&name, json!({"storageClassName": "", "volumeName": volume.pv}))?;
-        self.provide(object, driver, volume, adjust)
+        self.await_bound(Claim { object, driver: driver.into(), volume })
     }
 
     /// A claim that waits for the provisioner of the class.
@@ -94,33 +100,11 @@ impl Tenant<'_> {
     }
 
     /// Does a provisioner's part: makes a PV for the claim. Returns once they are bound.
-    pub fn provide(
-        &self,
-        claim: Object,
-        driver: &str,
-        volume: Volume,
-        adjust: impl FnOnce(&mut Value),
-    ) -> Result<Claim> {
-        let api = &self.cluster.api;
-        let wanted = api.get(&claim)?.unwrap_or_default();
-        let mut spec = json!({
-            "accessModes": wanted["spec"]["accessModes"],
-            "capacity": wanted["spec"]["resources"]["requests"],
-            "storageClassName": wanted["spec"]["storageClassName"],
-            "claimRef": {"namespace": claim.namespace, "name": claim.name, "uid": wanted["metadata"]["uid"]},
-            "mountOptions": volume.mount_flags,
-            "csi": {
-                "driver": driver,
-                "volumeHandle": volume.id,
-                "fsType": volume.fs_type,
-                "volumeAttributes": volume.stage_context()?,
-            },
-        });
-        adjust(&mut spec);
-        let metadata = json!({"name": volume.pv});
-        api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}))?;
-        api.await_state(&claim, "bound", |claim| claim["status"]["phase"] == "Bound")?;
-        Ok(Claim { object: claim, driver: driver.into(), volume })
+    pub fn provide(&self, object: Object, driver: &str, volume: Volume) -> Result<Claim> {
+        let wanted = self.cluster.api.get(&object)?.unwrap_or_default();
+        let class = text(&wanted["spec"]["storageClassName"]);
+        self.add_volume(&object.name, class, driver, &volume, |_| {})?;
+        self.await_bound(Claim { object, driver: driver.into(), volume })
     }
 
     /// A sleeping pod, which the scheduler puts on the real node.
@@ -160,9 +144,44 @@ impl Tenant<'_> {
         })
     }
 
+    fn add_volume(
+        &self,
+        claim: &str,
+        class: &str,
+        driver: &str,
+        volume: &Volume,
+        adjust: impl FnOnce(&mut Value),
+    ) -> Result<Object> {
+        let mut spec = json!({
+            "accessModes": [ACCESS_MODE],
+            "capacity": {"storage": SIZE},
+            "storageClassName": class,
+            "claimRef": {"namespace": self.namespace, "name": claim},
+            "mountOptions": volume.mount_flags,
+            "csi": {
+                "driver": driver,
+                "volumeHandle": volume.id,
+                "fsType": volume.fs_type,
+                "volumeAttributes": volume.stage_context()?,
+            },
+        });
+        adjust(&mut spec);
+        self.cluster.api.create(&json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": volume.pv},
+            "spec": spec,
+        }))
+    }
+
+    fn await_bound(&self, claim: Claim) -> Result<Claim> {
+        let is_bound = |claim: &Value| claim["status"]["phase"] == "Bound";
+        self.cluster.api.await_state(&claim.object, "bound", is_bound).map(|_| claim)
+    }
+
     fn request(&self, name: &str, mut spec: Value) -> Result<Object> {
-        spec["accessModes"] = json!(["ReadWriteOnce"]);
-        spec["resources"] = json!({"requests": {"storage": "1Gi"}});
+        spec["accessModes"] = json!([ACCESS_MODE]);
+        spec["resources"] = json!({"requests": {"storage": SIZE}});
         self.create("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
     }
 }

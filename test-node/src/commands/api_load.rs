@@ -15,11 +15,11 @@ use test_node::lab::{Lab, eventually};
 use test_node::plugin::Lookup;
 
 const ACCOUNT: &str = "agent";
-const STARTED_PODS: u32 = 20;
-const STUCK_PODS: u32 = 50;
-const VOLUMES_A_STUCK_POD: u32 = 5;
+const STARTED_PODS: usize = 20;
+const STUCK_PODS: usize = 50;
+const VOLUMES_A_STUCK_POD: usize = 5;
 const LARGE: usize = 10_000;
-const WRITERS: usize = 8;
+const WRITERS: usize = 20;
 /// For requests that follow a change with some delay.
 const SETTLING: Duration = Duration::from_secs(10);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ pub fn run(lab: &Lab, mountscope: &Mountscope, idle_minutes: u32) -> Result<()> 
     println!("agent, at its start: {}", tally(&requests));
 
     let (_disks, requests) = requests_during(&cluster, || start_pods(&cluster, &driver))?;
-    let each = requests.len() as f64 / f64::from(STARTED_PODS);
+    let each = requests.len() as f64 / STARTED_PODS as f64;
     println!("agent, per start of a pod with one attached volume: {each:.1} requests");
     println!("  for {STARTED_PODS} pods: {}", tally(&requests));
 
@@ -63,6 +63,15 @@ fn requests_during<T>(
     Ok((outcome, cluster.requests_of(ACCOUNT)?.split_off(before)))
 }
 
+/// Most of each job is waiting for the cluster.
+fn side_by_side<T: Send>(count: usize, job: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let share = |first| (first..count).step_by(WRITERS).map(&job).collect::<Vec<_>>();
+    thread::scope(|scope| {
+        let writers: Vec<_> = (0..WRITERS).map(|first| scope.spawn(move || share(first))).collect();
+        writers.into_iter().flat_map(|writer| writer.join().expect("jobs do not panic")).collect()
+    })
+}
+
 fn tally(requests: &[Request]) -> String {
     let mut counts = BTreeMap::<_, u32>::new();
     for Request { verb, resource, .. } in requests {
@@ -83,7 +92,7 @@ fn start_pods(cluster: &Cluster, driver: &CsiDriver) -> Result<Vec<Claim>> {
         cluster.await_running(&pod)?;
         Ok(claim)
     };
-    (0..STARTED_PODS).map(start).collect()
+    side_by_side(STARTED_PODS, start)
 }
 
 fn measure_stuck_volumes(cluster: &Cluster, agent: &SharedAgent) -> Result<()> {
@@ -93,9 +102,9 @@ fn measure_stuck_volumes(cluster: &Cluster, agent: &SharedAgent) -> Result<()> {
     let total = STUCK_PODS * VOLUMES_A_STUCK_POD;
     let claim =
         |index| Ok(tenant.claim(&driver.name, Volume::new(&format!("stuck-{index}"))?)?.object);
-    let claims = (0..total).map(claim).collect::<Result<Vec<_>>>()?;
+    let claims = side_by_side(total, claim)?;
     let mut seen = cluster.requests_of(ACCOUNT)?.len();
-    for (index, claims) in claims.chunks(VOLUMES_A_STUCK_POD as usize).enumerate() {
+    for (index, claims) in claims.chunks(VOLUMES_A_STUCK_POD).enumerate() {
         tenant.pod(&format!("stuck-{index}"), &claims.iter().collect::<Vec<_>>())?;
     }
     println!("agent, with {total} volumes of {STUCK_PODS} pods stuck at once:");
@@ -119,16 +128,7 @@ fn measure_memory(cluster: &Cluster, mountscope: &Mountscope) -> Result<()> {
     for component in [Component::ControllerManager, Component::Scheduler, Component::Kubelet] {
         cluster.kill(component);
     }
-    thread::scope(|scope| {
-        let (api, tenant) = (&cluster.api, &tenant);
-        let fill = move |first| {
-            (first..LARGE)
-                .step_by(WRITERS)
-                .try_for_each(|index| add_attached_claim(api, tenant, index))
-        };
-        let writers: Vec<_> = (0..WRITERS).map(|first| scope.spawn(move || fill(first))).collect();
-        writers.into_iter().try_for_each(|writer| writer.join().expect("a writer does not panic"))
-    })?;
+    side_by_side(LARGE, |index| add_attached_claim(&cluster.api, &tenant, index))?;
     // These sort last, so once they are reported everything before them has been read.
     let annotations = json!({"volume.kubernetes.io/storage-provisioner": "absent.example.org"});
     let last = json!({"metadata": {"annotations": annotations}, "spec": claim_spec("")});

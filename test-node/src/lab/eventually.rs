@@ -1,5 +1,6 @@
 //! Waiting for an orchestrator, which backs off between attempts and is costly to ask.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,11 +9,11 @@ use crate::process::Process;
 use crate::wait;
 
 const PATIENCE: Duration = Duration::from_secs(75);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const PAUSES: Range<Duration> = Duration::from_millis(100)..Duration::from_millis(250);
 
 /// Polls until `probe` finds something or fails.
 pub fn some<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    wait::poll(what, wait::scaled(PATIENCE), LONGEST_PAUSE, probe)
+    wait::poll(what, wait::scaled(PATIENCE), PAUSES, probe)
 }
 
 pub fn holds(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {

@@ -1,9 +1,5 @@
 //! Settings under which Nomad and Docker talk to nobody but each other.
 
-use std::fs;
-
-use anyhow::Result;
-
 use super::DATA_FOLDER;
 use crate::lab::{INTERFACE, Lab};
 
@@ -15,29 +11,45 @@ pub(super) const DOCKER_FLAGS: [&str; 5] = [
     "--exec-opt=native.cgroupdriver=cgroupfs",
 ];
 
-/// Gives the file's path. By default Nomad would ask four clouds' metadata services, HashiCorp's
-/// update service, Consul and Vault.
-pub(super) fn write(lab: &Lab) -> Result<String> {
-    let config = format!(
-        r#"data_dir = "{DATA_FOLDER}"
+/// By default Nomad would ask HashiCorp's update service, Consul and Vault.
+const COMMON: &str = r#"
 bind_addr = "127.0.0.1"
 disable_update_check = true
-advertise {{
+advertise {
   http = "127.0.0.1"
   rpc = "127.0.0.1"
   serf = "127.0.0.1"
-}}
-consul {{
+}
+consul {
   auto_advertise = false
   server_auto_join = false
   client_auto_join = false
-}}
-vault {{
+}
+vault {
   enabled = false
-}}
+}
+"#;
+
+pub(super) fn server(lab: &Lab) -> String {
+    let data = lab.file("nomad-server");
+    format!(
+        r#"{COMMON}
+data_dir = "{data}"
 server {{
   enabled = true
   bootstrap_expect = 1
+}}
+"#
+    )
+}
+
+/// By default a client would also ask four clouds' metadata services.
+pub(super) fn client() -> String {
+    format!(
+        r#"{COMMON}
+data_dir = "{DATA_FOLDER}"
+ports {{
+  http = 4656
 }}
 client {{
   enabled = true
@@ -63,8 +75,5 @@ plugin "docker" {{
   }}
 }}
 "#
-    );
-    let path = lab.file("nomad.hcl");
-    fs::write(&path, config)?;
-    Ok(path)
+    )
 }

@@ -96,7 +96,7 @@ pub fn fsx_provisioner_silent(rig: &Rig) -> Result<()> {
         incident.naming(&[provisioner, &controller.name, SIDECAR_IMAGE, "kubectl", "logs"])?;
     rig.expect_from_laptop(&pod, "provisioning_stalled")?;
 
-    tenant.provide(request, PLAIN, rig.blank_volume("fsx")?, |_| {})?;
+    tenant.provide(request, PLAIN, rig.blank_volume("fsx")?)?;
     cluster.await_running(&pod)?;
     incident.expect_resolved()
 }

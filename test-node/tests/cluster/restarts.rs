@@ -73,7 +73,7 @@ pub fn of_the_cluster_checks(rig: &Rig) -> Result<()> {
 
     for claim in [first, second] {
         let volume = rig.blank_volume(&claim.name)?;
-        tenant.provide(claim, PLAIN, volume, |_| {})?;
+        tenant.provide(claim, PLAIN, volume)?;
     }
     [old, new].iter().try_for_each(Incident::expect_resolved)
 }

@@ -92,7 +92,7 @@ pub fn detaching_fails(rig: &Rig) -> Result<()> {
     Operation::Detach.spoil(id, &failure())?;
     workload.job.stop()?;
     eventually::holds("Nomad to log the failure", || {
-        let log = rig.nomad.lab.node.read_log("nomad")?;
+        let log = rig.nomad.lab.node.read_log("nomad-server")?;
         Ok(log.lines().any(|line| line.contains("detach") && line.contains(COMPLAINT)))
     })?;
     expect_incident(&rig.agent, Operation::Detach, id, &failure())?;
