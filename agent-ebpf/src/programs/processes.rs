@@ -5,7 +5,7 @@ use aya_ebpf::helpers::bpf_get_current_comm;
 use bytemuck::Zeroable;
 use mountscope_ebpf::field::Field;
 use mountscope_ebpf::record::{ARGV_BYTES, Executed, Exited, Number, OUTPUT_BYTES, kind};
-use mountscope_ebpf::state::{Process, role};
+use mountscope_ebpf::state::{HelperStem, Process, role};
 
 use crate::emit::{Action, Copied, LARGE};
 use crate::kernel::{self, Address};
@@ -43,19 +43,27 @@ pub fn forked(child: u32) -> Option<()> {
     count_if_full(PROCESSES.insert(child, inherited, 0))
 }
 
+/// A mask of the bytes before the first dot, and all ones if there is none. It has no branch: with
+/// one for each byte, the verifier of Linux 6.1 gives up.
+#[inline(always)]
+fn before_dot(word: u64) -> u64 {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let differences = word ^ (ONES * b'.' as u64);
+    let dots = (differences.wrapping_sub(ONES) & !differences) >> 7 & ONES;
+    dots.wrapping_sub(1) & !dots
+}
+
 /// At exec, `comm` is the last part of the path.
 #[inline(always)]
 fn is_storage_helper() -> bool {
-    let Ok(mut stem) = bpf_get_current_comm() else {
+    let Ok(comm) = bpf_get_current_comm() else {
         return false;
     };
-    let mut keep = 0xff;
-    for byte in &mut stem {
-        if *byte == b'.' {
-            keep = 0;
-        }
-        *byte &= keep;
-    }
+    let [first, second]: [u64; 2] = bytemuck::cast(comm);
+    let kept = before_dot(first);
+    let if_no_dot_yet = (kept.cast_signed() >> 63).cast_unsigned();
+    let stem: HelperStem =
+        bytemuck::cast([first & kept, second & before_dot(second) & if_no_dot_yet]);
     HELPERS.get_ptr(stem).is_some()
 }
 
