@@ -2,6 +2,7 @@
 
 pub mod capture;
 pub mod cli;
+pub mod cluster;
 pub mod correlate;
 pub mod diagnose;
 pub mod kernel;

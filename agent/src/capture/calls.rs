@@ -177,8 +177,14 @@ impl Calls {
         let call = sink.new_call();
         open.call = Some(call);
         *self.in_flight.entry(open.identity.clone()).or_default() += 1;
-        let began =
-            CallBegan { call, plugin, method: method.to_owned(), caller, request: request.into() };
+        let began = CallBegan {
+            call,
+            plugin,
+            method: method.to_owned(),
+            caller,
+            request: request.into(),
+            inferred: false,
+        };
         sink.observe_call(at, Observation::CallBegan(began), unreadable);
         Some(open)
     }

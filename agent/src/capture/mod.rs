@@ -28,6 +28,7 @@ use crate::model::layout;
 use crate::model::observation::Observation;
 use crate::model::step::Ending;
 use crate::model::time::Moment;
+use crate::model::workload::Inquiry;
 
 const KERNEL_LINE_BYTES: usize = 512;
 const CHOWN_EVERY: Duration = Duration::from_millis(250);
@@ -80,6 +81,16 @@ impl Capture {
     pub fn kernel_line(&mut self, at: Moment, line: &[u8]) {
         let text = self.sink.redactor.prose(line, KERNEL_LINE_BYTES);
         self.sink.observe(at, Observation::KernelLine { text }, None);
+    }
+
+    /// For what comes from elsewhere, and may quote a plugin.
+    pub fn relay(&mut self, at: Moment, mut what: Observation) {
+        if let Observation::PodInquired { inquiries, .. } = &mut what {
+            for text in inquiries.iter_mut().flat_map(Inquiry::texts) {
+                *text = self.sink.redactor.prose(text.as_bytes(), usize::MAX);
+            }
+        }
+        self.sink.observe_call(at, what, false);
     }
 
     /// The path of the folder or socket that each watch stands for.

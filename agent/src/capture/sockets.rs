@@ -94,6 +94,8 @@ impl Sockets {
 
     pub fn found(&mut self, at: Moment, path: &str, sink: &mut Sink) {
         if let Some(id) = self.at_path(at, path, sink) {
+            // The question also shows that a plugin which had exited is back.
+            self.by_id.entry(id).and_modify(|socket| socket.asked &= socket.server.is_some());
             self.ask_name(id, sink);
         }
     }

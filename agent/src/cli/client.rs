@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 use crate::api::agent_client::AgentClient;
 use crate::unix_grpc;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 pub async fn connect(socket: &Path) -> Result<AgentClient<Channel>> {

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use super::flags::Explain;
 use super::{client, complain, open_input, print};
 use crate::api;
+use crate::cluster::client::Kubernetes;
+use crate::cluster::posted;
 use crate::correlate::select;
 use crate::report::Format;
 use crate::report::text::{Style, printable};
@@ -18,10 +20,7 @@ pub async fn run(flags: Explain) -> Result<ExitCode> {
     let name = flags.what.trim().to_owned();
     let explanation = match &flags.from {
         Some(file) => select(&name, read_events(file)?),
-        None => {
-            let mut agent = client::connect(&flags.ask.api.api_socket).await?;
-            client::answer(agent.explain(api::ExplainRequest { name: name.clone() })).await?
-        }
+        None => ask(&flags, &name).await?,
     };
     if explanation.events.is_empty() {
         complain(&match explanation {
@@ -51,6 +50,33 @@ pub async fn run(flags: Explain) -> Result<ExitCode> {
         &text
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The agent if there is one, and else what has been posted in Kubernetes.
+async fn ask(flags: &Explain, name: &str) -> Result<api::Explanation> {
+    let kubeconfig = flags.kubeconfig.path();
+    let no_agent = match client::connect(&flags.ask.api.api_socket).await {
+        Ok(mut agent) => {
+            match client::answer(agent.explain(api::ExplainRequest { name: name.to_owned() }))
+                .await?
+            {
+                unknown
+                    if unknown.events.is_empty() && !unknown.ambiguous && kubeconfig.is_some() =>
+                {
+                    None
+                }
+                known => return Ok(known),
+            }
+        }
+        Err(error) => Some(error),
+    };
+    match (Kubernetes::connect(kubeconfig, None).await, no_agent) {
+        (Ok(kubernetes), _) => posted::explain(&kubernetes, name).await,
+        (Err(_), Some(no_agent)) if kubeconfig.is_none() => {
+            bail!("{no_agent}; or give --kubeconfig, or --from with its events")
+        }
+        (Err(error), _) => Err(error),
+    }
 }
 
 /// An event, also with a log store's prefix before it or in its `log` field.

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::values;
+use crate::cluster::client::is_in_cluster;
 use crate::kernel::Hooks;
 use crate::model::observation::Settings;
 use crate::node::discovery::Places;
@@ -27,6 +28,8 @@ pub struct Cli {
 pub enum Command {
     /// Run the agent on this node
     Run(Box<Run>),
+    /// Check the whole cluster's claims and attachments; needs no privileges
+    Cluster(Cluster),
     /// Show plugins, volumes, calls in flight, open incidents, and what the agent cannot see
     Status(Ask),
     /// Give the cause, the advice and the timeline for a volume or a workload
@@ -37,6 +40,65 @@ pub enum Command {
     Replay(Replay),
     /// Say whether this node can run the agent, and how to mend what it lacks
     Check(Check),
+    /// Say whether a node can be deleted without leaving volumes attached: exit 0 if so, 1 if not, 3 if unsure
+    DrainCheck(DrainCheck),
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// How to reach Kubernetes [default: as kubectl does, or else as a pod does]
+    #[arg(long, env = "MOUNTSCOPE_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Kubeconfig {
+    pub fn path(&self) -> Option<&std::path::Path> {
+        self.kubeconfig.as_deref()
+    }
+}
+
+#[derive(Args)]
+pub struct StallAfter {
+    /// When something unfinished is reported
+    #[arg(long, env = "MOUNTSCOPE_STALL_AFTER", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    pub stall_after: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum UseKubernetes {
+    /// In a pod, or when --kubeconfig is given
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(flatten)]
+    pub kubeconfig: Kubeconfig,
+    #[command(flatten)]
+    pub listen: Listen,
+    #[command(flatten)]
+    pub threshold: StallAfter,
+    #[command(flatten)]
+    pub events: Events,
+}
+
+#[derive(Args)]
+pub struct DrainCheck {
+    /// Keep asking for this long, until nothing remains
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero)]
+    pub wait: Option<Duration>,
+    /// Count only this driver's volumes
+    #[arg(long, value_name = "NAME", value_parser = values::driver)]
+    pub driver: Option<String>,
+    /// Ask the Kubernetes API about this node, instead of this node's agent
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<String>,
+    #[command(flatten)]
+    pub kubeconfig: Kubeconfig,
+    #[command(flatten)]
+    pub ask: Ask,
 }
 
 #[derive(Args)]
@@ -120,9 +182,13 @@ pub struct Run {
     listen: Listen,
     #[command(flatten)]
     api: ApiSocket,
-    /// When an unfinished mount is reported
-    #[arg(long, env = "MOUNTSCOPE_STALL_AFTER", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
-    stall_after: Duration,
+    #[command(flatten)]
+    threshold: StallAfter,
+    /// Whether to use the Kubernetes API, for pods' names, their waits and Events
+    #[arg(long, env = "MOUNTSCOPE_KUBERNETES", default_value = "auto")]
+    kubernetes: UseKubernetes,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
     /// The node's name [default: its host name]
     #[arg(long, env = "MOUNTSCOPE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
@@ -149,13 +215,18 @@ impl Run {
         Ok(Config {
             settings: Settings {
                 node,
-                stall_after: self.stall_after,
+                stall_after: self.threshold.stall_after,
                 minimal: self.evidence == Evidence::Minimal,
             },
             places: self.places.places(self.exclude_driver),
             listen: self.listen.listen,
             api_socket: self.api.api_socket,
             hooks: self.hooks,
+            uses_kubernetes: match self.kubernetes {
+                UseKubernetes::Auto => self.kubeconfig.path().is_some() || is_in_cluster(),
+                chosen => chosen == UseKubernetes::On,
+            },
+            kubeconfig: self.kubeconfig.kubeconfig,
             record: self.record,
             format: self.events.format(),
         })
@@ -178,6 +249,8 @@ pub struct Explain {
     /// Read the agent's event lines from this file, or - for stdin, instead of asking it
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub kubeconfig: Kubeconfig,
     #[command(flatten)]
     pub ask: Ask,
 }

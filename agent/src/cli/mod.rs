@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod drain;
 mod explain;
 mod flags;
 mod replay;
@@ -51,6 +52,17 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(flags) => crate::run::run(flags.config()?).await?,
+        Command::Cluster(flags) => {
+            let flags::Cluster { kubeconfig, listen, threshold, events } = flags;
+            crate::run::cluster::run(
+                kubeconfig.path(),
+                listen.listen,
+                threshold.stall_after,
+                events.format(),
+            )
+            .await?;
+        }
+        Command::DrainCheck(flags) => return drain::run(flags).await,
         Command::Status(flags) => status::run(flags).await?,
         Command::Explain(flags) => return explain::run(flags).await,
         Command::Watch(flags) => watch::run(flags).await?,

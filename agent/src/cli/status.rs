@@ -33,6 +33,10 @@ fn render(status: &api::Status, style: Style) -> String {
         0 => item(format!("{}, not running, at {}", plugin.driver, plugin.socket)),
         pid => item(format!("{}, pid {pid}, at {}", plugin.driver, plugin.socket)),
     });
+    let unregistered = status.registrations.iter().filter(|own| !own.registered);
+    let plugins = plugins.chain(unregistered.map(|own| {
+        style.paragraph("  - ", &format!("{} is not registered with kubelet", own.driver), DOUBTFUL)
+    }));
     let volumes = status.volumes.iter().map(|volume| {
         let device = volume
             .volume

@@ -6,17 +6,21 @@ use std::time::Duration;
 const DEFAULT_PORT: u16 = 9847;
 
 /// `30s`, `1m30s`, `1.5 min`, or a bare number of seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_hours(24 * 7);
     let text = text.trim().to_ascii_lowercase();
     let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     match bare.or_else(|| humantime::parse_duration(&text).ok()) {
-        Some(duration) if duration.is_zero() || duration > LONGEST => {
-            Err("must be more than zero and at most 7 days".to_owned())
-        }
+        Some(duration) if duration > LONGEST => Err("must be at most 7 days".to_owned()),
         Some(duration) => Ok(duration),
         None => Err("not a duration such as 500ms, 30s or 1m30s".to_owned()),
     }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    Some(duration_or_zero(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "must be more than zero".to_owned())
 }
 
 /// `host:port`, `:port` for every interface, a port alone for loopback, or an IP address alone.

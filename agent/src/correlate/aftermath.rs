@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::calls::Call;
-use super::ledger::{Key, Reason};
+use super::ledger::{Key, Origin, Reason};
 use super::work::{Phase, WorkId};
 use super::{Engine, Output};
 use crate::diagnose::{self, State, Verdict};
@@ -56,6 +56,7 @@ impl Engine {
         let (was_mounted, is_judged) = (!earlier.is_leaving, earlier.is_judged);
         if let Some(work) = self.works.get_mut(id) {
             work.is_repeat = work.operation == operation && was_mounted;
+            after.unwanted_since = None;
             if !work.is_repeat {
                 after = diagnose::Aftermath {
                     mount: after.mount.filter(|_| work.operation.unmounts()),
@@ -119,6 +120,7 @@ impl Engine {
         let (operation, key, is_called) = (work.operation, Key::of(work), !work.method.is_empty());
         let is_known = facts.for_caller.is_some() && !is_outdated;
         let open_cause = work.after.cause;
+        let was_mounted = work.after.mount.is_some();
         if is_known {
             self.learn(id, facts, verdict.as_ref());
         }
@@ -128,6 +130,8 @@ impl Engine {
         let is_wrong = verdict.is_some();
         match verdict {
             Some(verdict) => self.report(id, operation, State::Succeeded, facts, verdict),
+            // A call's incident, or a pod's wait, is ended by a call and not by a later look.
+            None if open_cause.is_none() && !(is_first && (is_called || !is_current)) => {}
             None if open_cause.is_none() => self.resolve(&key, Reason::Succeeded, Some(id)),
             None if is_known => {
                 self.resolve(&key, if is_first { Reason::Succeeded } else { Reason::Cleared }, None)
@@ -137,7 +141,7 @@ impl Engine {
 
         let Some(work) = self.works.get_mut(id) else { return };
         let age = self.now - work.ended.unwrap_or(self.now);
-        let is_absent = is_known && !is_called && work.after.mount.is_none();
+        let is_absent = is_known && (!is_called || was_mounted) && work.after.mount.is_none();
         let next = match () {
             _ if !is_current => return self.drop_work(id),
             _ if is_wrong || (!is_known && open_cause.is_some()) => Some(aligned(
@@ -149,7 +153,14 @@ impl Engine {
             }
             _ if operation.unmounts() || is_absent => return self.drop_work(id),
             _ if !is_known && is_first => Some(self.now + SECOND_LOOK),
-            _ => work.after.chowning.map(|(_, last)| last + CHOWN_SILENCE),
+            _ => {
+                let unwanted = work
+                    .after
+                    .unwanted_since
+                    .map(|since| since + self.settings.stall_after)
+                    .filter(|due| *due > self.now);
+                work.after.chowning.map(|(_, last)| last + CHOWN_SILENCE).or(unwanted)
+            }
         };
         // A FUSE daemon's last words are evidence for when it dies.
         if !is_wrong && is_known && operation.mounts() && work.after.daemons.is_empty() {
@@ -183,12 +194,19 @@ impl Engine {
     }
 
     fn first_success(&mut self, id: WorkId, key: &Key, facts: &Facts, is_healthy: bool) {
+        let waited = self
+            .ledger
+            .get(key)
+            .filter(|incident| incident.origin == Origin::Call)
+            .map(|incident| incident.since.at);
+        if let Some((work, since)) = self.works.get_mut(id).zip(waited) {
+            work.first_attempt = since;
+        }
         let Some(work) = self.works.get(id) else { return };
         let (is_nomads, place) = (work.is_nomads(), work.place().to_owned());
         if !work.is_repeat && !work.method.is_empty() && is_healthy {
-            let since = self.ledger.since(key).unwrap_or(work.began);
             if work.operation.mounts() {
-                let took = work.ended.unwrap_or(self.now) - since;
+                let took = work.ended.unwrap_or(self.now) - work.first_attempt;
                 self.outputs.push(Output::Ready {
                     driver: work.driver.clone(),
                     phase: work.operation.name(),
@@ -197,6 +215,9 @@ impl Engine {
             }
             let event = self.healthy_event(work, facts);
             self.history.keep(key, &event);
+            if key.operation == Operation::Publish {
+                self.account_for_start(id);
+            }
         }
         // Nomad cleans up after every failure, and then tries again with a new allocation.
         let unwanted = self.ledger.keys_where(|other, incident| {
@@ -205,15 +226,19 @@ impl Engine {
                     other.workload == key.workload
                 }
                 (Operation::Unstage, Operation::Expand) => true,
+                (Operation::Attach | Operation::Detach, _) if other.workload != key.workload => {
+                    false
+                }
                 (own, other_operation) => {
                     own.opposite() == Some(other_operation)
                         && (incident.place == place || is_nomads)
                 }
             };
-            let is_same_volume = other.is_for_volume(key) || incident.place == place;
+            let is_same_volume =
+                other.is_for_volume(key) || (incident.place == place && !place.is_empty());
             is_same_volume
                 && is_undone
-                && (!is_nomads || incident.is_state || key.operation.mounts())
+                && (!is_nomads || incident.origin == Origin::State || key.operation.mounts())
         });
         unwanted.iter().for_each(|other| self.resolve(other, Reason::WorkloadGone, None));
         // A failure that was seen without its call is known only by its place.
@@ -243,6 +268,7 @@ impl Engine {
         self.works.finish(id, self.now, Phase::Succeeded);
         self.works.settle(id);
         self.look_at(id, self.now + FIRST_LOOK);
+        self.note_unwanted_mounts();
     }
 
     pub(super) fn daemon_exited(&mut self, pid: u32) {

@@ -24,11 +24,12 @@ pub struct Call {
     pub request: Box<Request>,
     work: Option<WorkId>,
     is_retry: bool,
+    pub is_inferred: bool,
 }
 
 impl Engine {
     pub(super) fn call_began(&mut self, at: Moment, began: CallBegan) {
-        let CallBegan { call: id, plugin, method, caller, request } = began;
+        let CallBegan { call: id, plugin, method, caller, request, inferred } = began;
         if self.calls.len() >= MAX_CALLS {
             return self.outputs.push(Output::Lost(Loss::Table));
         }
@@ -40,8 +41,16 @@ impl Engine {
                     crate::wire::messages::valid_driver_name(path.driver.as_bytes());
             }
         }
-        let mut call =
-            Call { plugin, method, began: at, caller, request, work: None, is_retry: false };
+        let mut call = Call {
+            plugin,
+            method,
+            began: at,
+            caller,
+            request,
+            work: None,
+            is_retry: false,
+            is_inferred: inferred,
+        };
         if let Some(operation) = Operation::of(&call.method) {
             self.assign(id, &mut call, operation);
         }
@@ -103,6 +112,7 @@ impl Engine {
         (work.plugin, work.plugin_process, work.overlapped) =
             (Some(call.plugin), process, overlapped);
         work.method.clone_from(&call.method);
+        work.is_inferred = call.is_inferred;
         work.open_calls.push(id);
         let work = work.id;
         call.work = Some(work);

@@ -142,17 +142,15 @@ pub fn select(name: &str, events: Vec<api::Event>) -> api::Explanation {
     let workload = |volume: &api::Volume| format!("{}{}", volume.pod_uid, volume.allocation);
     let workloads: BTreeSet<String> = matching().map(workload).collect();
     let names_volume = meanings.iter().any(|full| volumes.contains(full));
-    // A stage names no workload, and belongs to the story of each.
-    let is_wanted = |volume: &api::Volume| {
-        volumes.contains(&volume_name(volume))
-            && (names_volume
-                || workload(volume).is_empty()
-                || workloads.contains(&workload(volume)))
+    // What is done once for a volume belongs to the story of each of its workloads.
+    let is_wanted = |event: &&api::Event| {
+        let is_shared =
+            !["publish", "unpublish", "change_ownership", "start", ""].contains(&&*event.operation);
+        event.volume.as_ref().is_some_and(|volume| {
+            volumes.contains(&volume_name(volume))
+                && (names_volume || is_shared || workloads.contains(&workload(volume)))
+        })
     };
-    let events = events
-        .iter()
-        .filter(|event| event.volume.as_ref().is_some_and(is_wanted))
-        .cloned()
-        .collect();
+    let events = events.iter().filter(is_wanted).cloned().collect();
     api::Explanation { events, ..Default::default() }
 }

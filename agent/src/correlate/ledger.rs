@@ -5,27 +5,24 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::work::{Phase, Work, WorkId};
-use super::{Engine, Output, Report};
+use super::work::{Work, WorkId};
+use super::{Engine, Output, Post, Report};
 use crate::api;
-use crate::diagnose::{State, Verdict};
+use crate::diagnose::Verdict;
 use crate::model::csi::Operation;
-use crate::model::facts::{Facts, Subject, Survey};
 use crate::model::layout;
 use crate::model::loss::Loss;
 use crate::model::observation::Process;
-use crate::model::time::{Moment, spoken};
+use crate::model::time::{Moment, Since, spoken};
 use crate::model::words::hex;
+use crate::model::workload::Object;
 
 const MAX_INCIDENTS: usize = 32768;
 /// Beyond this many, an incident keeps its verdict but not its steps.
 const MAX_WITH_STEPS: usize = 512;
 const REMINDER: Duration = Duration::from_mins(5);
-/// kubelet's longest back-off is two minutes, the sidecars' five, and Nomad's an hour.
-const NO_RETRY: Duration = Duration::from_mins(10);
-const NO_RETRY_UNDER_NOMAD: Duration = Duration::from_mins(90);
-/// Nothing can undo a format, so its warning stays for long enough to be seen.
-const FORMAT_WARNING: Duration = Duration::from_hours(1);
+/// The API server keeps an Event for an hour.
+const POST_AGAIN: Duration = Duration::from_mins(40);
 
 /// What makes retries one incident. It holds nothing that a restart of the agent changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,14 +30,14 @@ pub struct Key {
     pub driver: String,
     pub volume: String,
     pub operation: Operation,
-    /// The pod's UID. Nomad retries with a new allocation, so that is no part of it.
+    /// A pod's UID or a node's name. Nomad retries with a new allocation, so that is no part of it.
     pub workload: String,
 }
 
 impl Key {
-    pub fn of(work: &Work) -> Self {
+    pub(super) fn of(work: &Work) -> Self {
         let workload =
-            layout::parse(&work.request.path).map(|path| path.pod_uid).unwrap_or_default();
+            layout::parse(&work.request.path).map_or(&*work.request.node, |path| path.pod_uid);
         Self {
             driver: work.driver.clone(),
             volume: work.volume().to_owned(),
@@ -68,59 +65,90 @@ impl Reason {
             Self::Succeeded => ("succeeded", "the operation has succeeded"),
             Self::WorkloadGone => ("workload_gone", "nothing wants it any more"),
             Self::NoRetry => ("no_retry", "it has not been tried again"),
-            Self::Cleared => ("cleared", "the wrong state no longer holds"),
+            Self::Cleared => ("cleared", "what was reported no longer holds"),
         }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// A call or a mount that is retried.
+    Call,
+    /// How things stand.
+    State,
+    /// A pod waits, and no call is made.
+    Wait,
+}
+
+/// Where an Event goes, with only the names that its readers may know.
+pub type Target = (Object, api::Volume);
+
 pub struct Incident {
     /// The latest, whether or not it was written.
     pub event: api::Event,
-    pub since: Moment,
+    /// How much of its summary a tenant may read.
+    public_len: usize,
+    pub since: Since,
     pub place: String,
-    /// It is about how things stand, and not about a call that is retried.
-    pub is_state: bool,
+    pub origin: Origin,
     /// `None` for one that something else ends.
-    expires_after: Option<Duration>,
-    last_seen: Moment,
+    pub expires_after: Option<Duration>,
+    pub last_seen: Moment,
     last_written: Moment,
     /// The folder that kubelet removes with the pod, who sees it, and whether it has been seen.
-    pod_folder: Option<(String, Process, bool)>,
+    pub pod_folder: Option<(String, Process, bool)>,
+    posted: Vec<(Target, Moment)>,
 }
 
 /// A verdict as an event that lacks only what the ledger knows.
 pub struct Entry {
     pub key: Key,
     pub event: api::Event,
-    pub public_summary: String,
-    pub since: Moment,
+    pub public_len: usize,
+    pub since: Since,
+    pub origin: Origin,
     pub new_attempts: u32,
     pub place: String,
-    pub is_state: bool,
     pub expires_after: Option<Duration>,
     pub pod_folder: Option<(String, Process)>,
+    /// Beside the pods that use the volume.
+    pub targets: Vec<Target>,
 }
 
+impl Entry {
+    /// `public_summary` is what the event's summary starts with.
+    pub fn new(
+        key: Key,
+        event: api::Event,
+        public_summary: String,
+        since: Since,
+        origin: Origin,
+    ) -> Self {
+        let public_len =
+            event.summary.bytes().zip(public_summary.bytes()).take_while(|(a, b)| a == b).count();
+        Self {
+            key,
+            event,
+            public_len,
+            since,
+            origin,
+            new_attempts: 0,
+            place: String::new(),
+            expires_after: None,
+            pod_folder: None,
+            targets: Vec::new(),
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Ledger {
-    node: String,
-    open: BTreeMap<Key, Incident>,
+    pub open: BTreeMap<Key, Incident>,
 }
 
 impl Ledger {
-    pub fn new(node: &str) -> Self {
-        Self { node: node.to_owned(), open: BTreeMap::new() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.open.is_empty()
-    }
-
-    pub fn incidents(&self) -> impl Iterator<Item = (&Key, &Incident)> {
-        self.open.iter()
-    }
-
-    pub fn since(&self, key: &Key) -> Option<Moment> {
-        self.open.get(key).map(|incident| incident.since)
+    pub fn get(&self, key: &Key) -> Option<&Incident> {
+        self.open.get(key)
     }
 
     pub fn keys_where(&self, wanted: impl Fn(&Key, &Incident) -> bool) -> Vec<Key> {
@@ -137,67 +165,38 @@ impl Ledger {
             incident.last_seen = now;
         }
     }
+}
 
-    fn id(&self, key: &Key) -> String {
-        let parts = [&self.node, &key.driver, &key.volume, key.operation.name(), &key.workload];
-        hex(&Sha256::digest(parts.join("\0"))[..8])
-    }
+/// The event without its evidence.
+fn post((object, volume): Target, event: &api::Event, summary: &str) -> Output {
+    let call = event.call.as_ref().map(|call| api::Call {
+        method: call.method.clone(),
+        code: call.code.clone(),
+        ..api::Call::default()
+    });
+    let event = api::Event {
+        summary: summary.to_owned(),
+        volume: Some(volume),
+        call,
+        steps: Vec::new(),
+        steps_omitted: 0,
+        ..event.clone()
+    };
+    Output::Post(Post { object, event }.into())
 }
 
 impl Engine {
-    pub(super) fn report(
-        &mut self,
-        id: WorkId,
-        operation: Operation,
-        state: State,
-        facts: &Facts,
-        verdict: Verdict,
-    ) {
-        let Some(work) = self.works.get(id) else { return };
-        let event = self.event(work, &self.case(work, state, facts), &verdict);
-        let is_own = operation == work.operation;
-        let mut key = Key { operation, ..Key::of(work) };
-        if operation == Operation::Format {
-            key.workload.clear();
-        }
-        let entry = Entry {
-            key,
-            event,
-            public_summary: verdict.finding.summary,
-            since: match state {
-                State::Succeeded => {
-                    work.after.chowning.filter(|_| !is_own).map_or(self.now, |(first, _)| first)
-                }
-                _ => work.began,
-            },
-            new_attempts: if is_own { work.unreported_attempts } else { 0 },
-            place: work.place().to_owned(),
-            is_state: state == State::Succeeded,
-            expires_after: Some(match operation {
-                Operation::Format => FORMAT_WARNING,
-                _ if work.is_nomads() => NO_RETRY_UNDER_NOMAD,
-                _ => NO_RETRY,
-            }),
-            pod_folder: work
-                .pod_folder()
-                .filter(|_| operation != Operation::Format)
-                .map(|folder| (folder, work.caller)),
-        };
-        if let Some(work) = self.works.get_mut(id).filter(|_| is_own) {
-            work.unreported_attempts = 0;
-        }
-        self.enter(entry);
-        self.pod_folders_found(facts);
-    }
-
     pub(super) fn enter(&mut self, entry: Entry) {
-        let Entry { key, mut event, public_summary, place, is_state, expires_after, .. } = entry;
+        let Entry { key, mut event, public_len, place, origin, expires_after, .. } = entry;
         let before = self.ledger.open.remove(&key);
         if self.ledger.open.len() >= MAX_INCIDENTS {
             return self.outputs.push(Output::Lost(Loss::Table));
         }
         let since = before.as_ref().map_or(entry.since, |before| before.since);
-        event.incident = self.ledger.id(&key);
+        let id =
+            [&self.settings.node, &key.driver, &key.volume, key.operation.name(), &key.workload]
+                .join("\0");
+        event.incident = hex(&Sha256::digest(id)[..8]);
         event.operation = key.operation.name().to_owned();
         event.since = before
             .as_ref()
@@ -215,38 +214,70 @@ impl Engine {
             .map(|before| before.last_written)
             .filter(|written| self.now - *written < REMINDER);
         if last_written.is_none() {
-            self.outputs.push(Output::Event(
-                Report { event: event.clone(), public_summary, is_new_failure }.into(),
-            ));
+            self.outputs
+                .push(Output::Event(Report { event: event.clone(), is_new_failure }.into()));
         }
         if self.ledger.open.len() >= MAX_WITH_STEPS {
             event.steps_omitted += std::mem::take(&mut event.steps).len() as u32;
         }
-        let was_seen = before.and_then(|before| before.pod_folder).is_some_and(|(.., seen)| seen);
-        let pod_folder = entry.pod_folder.map(|(folder, caller)| (folder, caller, was_seen));
-        let (last_seen, last_written) = (self.now, last_written.unwrap_or(self.now));
-        self.ledger.open.insert(
-            key,
-            Incident {
-                event,
-                since,
-                place,
-                is_state,
-                expires_after,
-                last_seen,
-                last_written,
-                pod_folder,
-            },
-        );
+        // The advice changes with what is known, where the summary changes with every second.
+        let is_as_posted = unchanged.is_some_and(|before| before.event.advice == event.advice);
+        let (was_seen, posted) = before.map_or((false, Vec::new()), |before| {
+            (before.pod_folder.is_some_and(|(.., seen)| seen), before.posted)
+        });
+        let incident = Incident {
+            event,
+            public_len,
+            since,
+            place,
+            origin,
+            expires_after,
+            last_seen: self.now,
+            last_written: last_written.unwrap_or(self.now),
+            pod_folder: entry.pod_folder.map(|(folder, caller)| (folder, caller, was_seen)),
+            posted: if is_as_posted { posted } else { Vec::new() },
+        };
+        self.ledger.open.insert(key.clone(), incident);
+        self.post_to(&key, entry.targets);
+    }
+
+    /// A pod may become known after its volume has failed.
+    pub(super) fn rename_and_post(&mut self, key: &Key) {
+        if let Some(volume) =
+            self.ledger.open.get_mut(key).and_then(|incident| incident.event.volume.as_mut())
+        {
+            self.pods.name(volume);
+        }
+        self.post_to(key, Vec::new());
+    }
+
+    fn post_to(&mut self, key: &Key, mut targets: Vec<Target>) {
+        let Some(Incident { event, public_len, posted, .. }) = self.ledger.open.get_mut(key) else {
+            return;
+        };
+        targets.extend(event.volume.iter().flat_map(|volume| self.pods.targets(key, volume)));
+        posted.retain(|((object, _), at)| {
+            self.now - *at < POST_AGAIN && targets.iter().any(|(own, _)| own == object)
+        });
+        for target in targets {
+            if posted.iter().all(|((object, _), _)| *object != target.0) {
+                posted.push((target.clone(), self.now));
+                self.outputs.push(post(
+                    target,
+                    event,
+                    &event.summary[..event.summary.floor_char_boundary(*public_len)],
+                ));
+            }
+        }
     }
 
     /// `by` is the work whose success ends the incident.
     pub(super) fn resolve(&mut self, key: &Key, reason: Reason, by: Option<WorkId>) {
-        let Some(Incident { event: last, since, .. }) = self.ledger.open.remove(key) else {
+        let Some(Incident { event: last, since, posted, .. }) = self.ledger.open.remove(key) else {
             return;
         };
         let (name, why) = reason.describe();
-        let summary = format!("Resolved after {}: {why}.", spoken(self.now - since));
+        let summary = format!("Resolved after {}: {why}.", spoken(since.age(self.now)));
         let work = by.and_then(|id| self.works.get(id));
         let mut event = api::Event {
             time: self.calendar.date(self.now),
@@ -261,70 +292,33 @@ impl Engine {
             incomplete: false,
             ..last.clone()
         };
-        self.outputs.push(Output::Event(
-            Report { event: event.clone(), public_summary: summary, is_new_failure: false }.into(),
-        ));
+        self.outputs
+            .push(Output::Event(Report { event: event.clone(), is_new_failure: false }.into()));
+        self.outputs.extend(posted.into_iter().map(|(target, _)| post(target, &event, &summary)));
         // `explain` still shows what it was.
         (event.advice, event.call, event.steps) = (last.advice, last.call, last.steps);
         self.history.keep(key, &event);
     }
 
-    pub(super) fn give_up_abandoned(&mut self) {
-        let is_forgotten = |work: &Work| {
-            work.phase == Phase::Abandoned
-                && work.open_calls.is_empty()
-                && self.now - work.last_call >= NO_RETRY
-        };
-        for id in self.active_works(is_forgotten) {
-            let key = self.works.get(id).map(Key::of);
-            self.drop_work(id);
-            key.into_iter().for_each(|key| self.resolve(&key, Reason::NoRetry, None));
-        }
-    }
-
-    pub(super) fn expire_incidents(&mut self) {
-        let expired = self.ledger.keys_where(|_, incident| {
-            incident.expires_after.is_some_and(|limit| self.now - incident.last_seen >= limit)
+    /// For a problem that was found outside the engine. The first target's names are the event's.
+    pub fn raise(
+        &mut self,
+        key: Key,
+        node: &str,
+        verdict: Verdict,
+        age: Duration,
+        targets: Vec<Target>,
+    ) {
+        let volume = targets.first().map(|(_, volume)| volume.clone()).unwrap_or_default();
+        let event = api::Event { node: node.to_owned(), ..self.verdict_event(volume, &verdict) };
+        let since = Since { at: self.now, before: age };
+        self.enter(Entry {
+            targets,
+            ..Entry::new(key, event, verdict.finding.summary, since, Origin::State)
         });
-        expired.iter().for_each(|key| self.resolve(key, Reason::NoRetry, None));
     }
 
-    pub(super) fn ask_for_pod_folders(&mut self) {
-        let watched =
-            || self.ledger.open.values().filter_map(|incident| incident.pod_folder.as_ref());
-        let Some((_, caller, _)) = watched().next_back() else { return };
-        let mut folders: Vec<String> = watched().map(|(folder, ..)| folder.clone()).collect();
-        folders.sort();
-        folders.dedup();
-        let subject = Subject { volume: String::new(), path: "pods".to_owned(), asked: self.now };
-        self.outputs.push(Output::Ask(
-            subject,
-            Survey { caller: Some(*caller), folders, ..Survey::default() }.into(),
-        ));
-    }
-
-    pub(super) fn pod_folders_found(&mut self, facts: &Facts) {
-        let exists: BTreeMap<&str, bool> =
-            facts.folders.iter().map(|(folder, exists)| (&**folder, *exists)).collect();
-        let mut gone = Vec::new();
-        for (key, incident) in &mut self.ledger.open {
-            match incident
-                .pod_folder
-                .as_mut()
-                .map(|(folder, _, seen)| (exists.get(&**folder), seen))
-            {
-                Some((Some(true), seen)) => *seen = true,
-                Some((Some(false), true)) => gone.push(key.clone()),
-                _ => {}
-            }
-        }
-        gone.iter().for_each(|key| self.workload_gone(key));
-    }
-
-    pub(super) fn workload_gone(&mut self, key: &Key) {
-        let unwanted =
-            self.active_works(|work| work.open_calls.is_empty() && Key::of(work) == *key);
-        unwanted.into_iter().for_each(|work| self.drop_work(work));
-        self.resolve(key, Reason::WorkloadGone, None);
+    pub fn clear(&mut self, key: &Key, reason: Reason) {
+        self.resolve(key, reason, None);
     }
 }

@@ -157,10 +157,21 @@ impl Engine {
             let activity = self.step_activity(step, work);
             self.outputs.push(Output::Activity(activity.into()));
         }
-        match work {
+        // Unmounted by hand: what is known of the place has to be checked.
+        let unmounted = step
+            .syscall()
+            .filter(|_| step.unmounts() && step.succeeded())
+            .and_then(|call| self.works.settled_at(&call.target));
+        let (unmounted, work) = (
+            unmounted.filter(|settled| settled.is_judged).map(|settled| settled.id),
+            work.map(|work| work.id),
+        );
+        let is_query = step.is(Tool::Query);
+        unmounted.into_iter().for_each(|settled| self.look_at(settled, at + NEXT_STEP));
+        match work.and_then(|work| self.works.get(work)) {
             Some(work) if work.phase == Phase::Abandoned => {
                 // Not while it polls, which would be a survey for every look it takes.
-                if !step.is(Tool::Query) {
+                if !is_query {
                     self.look_at(work.id, at + NEXT_STEP);
                 }
             }

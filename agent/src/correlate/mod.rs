@@ -5,16 +5,20 @@
 
 mod aftermath;
 mod calls;
+mod drivers;
 mod history;
 mod ledger;
+mod lifetimes;
 mod linking;
 mod plugins;
+mod pods;
 mod questions;
 mod reviews;
 mod status;
 mod steps;
 mod timeline;
 mod uncalled;
+mod waits;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -24,21 +28,27 @@ use self::calls::Call;
 use self::history::History;
 pub use self::history::select;
 use self::ledger::Ledger;
+pub use self::ledger::{Key, Reason, Target};
 use self::plugins::Plugins;
 use self::reviews::Review;
 use self::steps::Steps;
 use self::timeline::Calendar;
+pub use self::timeline::SCHEMA;
 use self::work::{WorkId, Works};
 use crate::api;
 use crate::model::facts::{Subject, Survey};
 use crate::model::loss::Loss;
 use crate::model::observation::{CallId, Observation, Settings, Stamped};
 use crate::model::time::Moment;
+use crate::model::workload::{Object, Pod};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 
 pub enum Output {
     Event(Box<Report>),
+    Post(Box<Post>),
+    /// Ask Kubernetes why the pod waits for these volumes.
+    Inquire(Box<Pod>),
     Ask(Subject, Box<Survey>),
     /// Tell the engine when this process exits.
     WatchDaemon(u32),
@@ -60,14 +70,20 @@ pub enum Output {
 
 pub struct Report {
     pub event: api::Event,
-    /// The summary without what a tenant must not read.
-    pub public_summary: String,
     /// The incident is new, or has a new cause.
     pub is_new_failure: bool,
 }
 
+/// An event for Kubernetes to show on an object. Tenants read it, so it holds no evidence.
+pub struct Post {
+    pub object: Object,
+    pub event: api::Event,
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
+    Pod(String),
+    Drivers,
     Look(WorkId),
     /// A volume's first review has waited long enough for its answer.
     Patience(String),
@@ -86,6 +102,8 @@ pub struct Engine {
     reviews: BTreeMap<String, VecDeque<Review>>,
     ledger: Ledger,
     history: History,
+    pods: pods::Pods,
+    drivers: drivers::Drivers,
     kubelet: uncalled::Kubelet,
     last_loss: Option<Moment>,
     timers: BTreeSet<(Moment, Timer)>,
@@ -97,7 +115,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
-            ledger: Ledger::new(&settings.node),
+            ledger: Ledger::default(),
+            pods: pods::Pods::default(),
+            drivers: drivers::Drivers::default(),
             settings,
             now: Moment::default(),
             calendar: Calendar::default(),
@@ -166,7 +186,13 @@ impl Engine {
             Observation::KubeletRoots { roots, namespaces } => {
                 self.kubelet.found(roots, namespaces)
             }
-            Observation::Registering { .. } | Observation::Registered { .. } => {}
+            Observation::Registering { driver } => self.drivers.announced(driver),
+            Observation::Registered { driver, refusal } => self.drivers.decided(driver, refusal),
+            Observation::DriversListed { drivers } => self.drivers_listed(&drivers),
+            Observation::PodsAwaited => self.pods.awaited_since = Some(self.now),
+            Observation::PodSeen { pod, age } => self.pod_seen(*pod, age),
+            Observation::PodsListed => self.pods_listed(),
+            Observation::PodInquired { uid, inquiries } => self.judge_pod(&uid, Some(&inquiries)),
             Observation::PluginFound { plugin, socket } => self.plugins.found(plugin, socket),
             Observation::PluginNamed { plugin, driver } => self.plugin_named(plugin, driver),
             Observation::PluginServing { plugin, process } => self.plugin_serving(plugin, process),
@@ -196,6 +222,8 @@ impl Engine {
             match self.timers.pop_first() {
                 Some((at, Timer::Look(work))) => self.look(work, at),
                 Some((_, Timer::Patience(volume))) => self.settle(&volume),
+                Some((_, Timer::Pod(uid))) => self.judge_pod(&uid, None),
+                Some((_, Timer::Drivers)) => self.look_at_drivers(),
                 Some((_, Timer::Sweep)) => self.sweep(),
                 None => {}
             }
@@ -206,7 +234,7 @@ impl Engine {
     fn has_something_to_sweep(&self) -> bool {
         self.works.any_active()
             || self.steps.has_unclaimed()
-            || !self.ledger.is_empty()
+            || !self.ledger.open.is_empty()
             || self.works.has_recent()
     }
 
@@ -214,6 +242,8 @@ impl Engine {
         self.sweep_is_due = false;
         self.give_up_abandoned();
         self.expire_incidents();
+        self.resolve_unwanted();
+        self.forget_gone_pods();
         self.ask_for_pod_folders();
         self.works.forget_old(self.now);
         let oldest = self.works.oldest_unjudged();

@@ -105,13 +105,14 @@ impl Engine {
         for (method, code, took) in std::mem::take(&mut plugin.uncounted) {
             self.count_call(id, method, code, took);
         }
-        let waiting: Vec<String> = self.reviews.keys().cloned().collect();
-        waiting.iter().for_each(|volume| self.settle(volume));
+        self.settle_all();
     }
 
     pub(super) fn plugin_serving(&mut self, id: PluginId, process: Process) {
         let Some(plugin) = self.plugins.0.get_mut(&id) else { return };
         plugin.process = Some(process);
+        let driver = plugin.best_name();
+        self.plugin_came_or_went(&driver, true);
         // A request can be written before its connection is accepted.
         for id in self.active_works(|work| work.plugin == Some(id) && work.plugin_process.is_none())
         {
@@ -120,9 +121,16 @@ impl Engine {
     }
 
     pub(super) fn plugin_exited(&mut self, process: ProcessId, ending: Ending) {
+        let mut drivers = Vec::new();
         for plugin in self.plugins.served_by(process) {
             plugin.process = None;
             plugin.backends.clear();
+            drivers.push(plugin.best_name());
+        }
+        for driver in drivers {
+            let has_another =
+                self.plugins.of_driver(&driver).is_some_and(|(_, plugin)| plugin.process.is_some());
+            self.plugin_came_or_went(&driver, has_another);
         }
         for id in self.active_works(|work| work.plugin_process.is_some_and(|own| own.id == process))
         {

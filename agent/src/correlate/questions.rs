@@ -55,6 +55,10 @@ impl Engine {
 
         if state == State::Succeeded {
             if work.operation.mounts() {
+                survey.check_metadata = work
+                    .after
+                    .unwanted_since
+                    .is_some_and(|since| self.now - since >= self.settings.stall_after);
                 survey.find_daemons = self.daemon_hints(work, trail.steps());
             } else if work.is_judged {
                 survey.find_leaks = Some(LeakSearch {

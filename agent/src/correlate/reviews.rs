@@ -87,13 +87,26 @@ impl Engine {
         self.settle(&subject.volume);
     }
 
-    /// Judges the volume's reviews, as far as they have their answer and their driver's name.
+    pub(super) fn settle_all(&mut self) {
+        let waiting: Vec<String> = self.reviews.keys().cloned().collect();
+        waiting.iter().for_each(|volume| self.settle(volume));
+    }
+
+    /// Judges the volume's reviews, as far as they have their answer and their names.
     pub(super) fn settle(&mut self, volume: &str) {
         while let Some(first) = self.reviews.get(volume).and_then(|queue| queue.front()) {
             let plugin = self.works.get(first.work).and_then(|work| self.plugins.get(work.plugin));
             let deadline = (first.subject.asked + PATIENCE, Timer::Patience(volume.to_owned()));
-            let is_ready =
-                first.facts.is_some() && plugin.is_none_or(|plugin| plugin.driver.is_some());
+            let lacks_names = || {
+                self.pods.are_coming(self.now)
+                    && self
+                        .works
+                        .get(first.work)
+                        .is_some_and(|work| self.volume_of(work).pvc.is_empty())
+            };
+            let is_ready = first.facts.is_some()
+                && plugin.is_none_or(|plugin| plugin.driver.is_some())
+                && !lacks_names();
             if !is_ready && self.now < deadline.0 {
                 self.timers.insert(deadline);
                 return;

@@ -8,12 +8,11 @@ use super::{Engine, select};
 use crate::api;
 use crate::model::csi::Operation;
 use crate::model::time::{Moment, seconds};
+use crate::model::workload::PodState;
 
 impl Engine {
-    fn mounted(&self) -> impl Iterator<Item = &Work> {
-        self.works
-            .settled()
-            .filter(|work| work.operation.mounts() && (!work.method.is_empty() || work.is_judged))
+    pub(super) fn mounted(&self) -> impl Iterator<Item = &Work> {
+        self.works.settled().filter(|work| work.operation.mounts())
     }
 
     pub fn status(&self, now: Moment) -> api::Status {
@@ -54,9 +53,11 @@ impl Engine {
             plugins: plugins.collect(),
             volumes: volumes.into_values().collect(),
             calls: calls.collect(),
+            registrations: self.registrations(),
             incidents: self
                 .ledger
-                .incidents()
+                .open
+                .iter()
                 .map(|(_, incident)| api::Event { steps: Vec::new(), ..incident.event.clone() })
                 .collect(),
             ..api::Status::default()
@@ -65,11 +66,11 @@ impl Engine {
 
     /// In the order of the status's incidents.
     pub fn incident_ages(&self, now: Moment) -> Vec<Duration> {
-        self.ledger.incidents().map(|(_, incident)| now - incident.since).collect()
+        self.ledger.open.iter().map(|(_, incident)| incident.since.age(now)).collect()
     }
 
     pub fn explain(&self, name: &str) -> api::Explanation {
-        let open = self.ledger.incidents().map(|(_, incident)| incident.event.clone());
+        let open = self.ledger.open.iter().map(|(_, incident)| incident.event.clone());
         let unseen = self
             .mounted()
             .filter(|work| work.method.is_empty() && work.after.cause.is_none())
@@ -93,6 +94,36 @@ impl Engine {
                     ..self.blank_event("healthy", self.volume_of(work))
                 },
             );
-        select(name, open.chain(unseen).chain(self.history.events()).chain(under_way).collect())
+        // A pod has no event of its own while it waits for a stage that it shares with others.
+        let pods = self
+            .pods
+            .by_uid
+            .values()
+            .map(|tracked| &tracked.pod)
+            .filter(|pod| pod.state != PodState::Gone);
+        let quiet = pods
+            .flat_map(|pod| pod.volumes().iter().map(move |volume| pod.names(volume)))
+            .map(|volume| api::Event {
+                summary: "Nothing has gone wrong with it, and no call has been seen for it."
+                    .to_owned(),
+                ..self.blank_event("healthy", volume)
+            });
+        let past = self.history.events().map(|mut event| {
+            event
+                .volume
+                .iter_mut()
+                .filter(|volume| volume.pvc.is_empty())
+                .for_each(|volume| self.pods.name(volume));
+            event
+        });
+        let mut found =
+            select(name, open.chain(unseen).chain(past).chain(under_way).chain(quiet).collect());
+        let ids = |event: &api::Event| {
+            event.volume.as_ref().map(|volume| (volume.driver.clone(), volume.id.clone()))
+        };
+        let told: Vec<_> =
+            found.events.iter().filter(|event| !event.operation.is_empty()).map(ids).collect();
+        found.events.retain(|event| !event.operation.is_empty() || !told.contains(&ids(event)));
+        found
     }
 }

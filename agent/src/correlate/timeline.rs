@@ -13,7 +13,7 @@ use crate::model::csi::{Outcome, Request};
 use crate::model::facts::Facts;
 use crate::model::layout;
 use crate::model::step::{Action, Effect};
-use crate::model::time::{Moment, nanos, seconds, spoken};
+use crate::model::time::{Moment, Since, nanos, seconds, spoken};
 use crate::model::words::clip;
 
 pub const SCHEMA: u32 = 1;
@@ -36,11 +36,13 @@ impl Calendar {
         Self { at, unix_nanos }
     }
 
-    pub fn date(&self, moment: Moment) -> String {
+    pub fn date(&self, since: impl Into<Since>) -> String {
+        let Since { at: moment, before } = since.into();
         let unix_nanos = self
             .unix_nanos
             .saturating_add(nanos(moment - self.at))
-            .saturating_sub(nanos(self.at - moment));
+            .saturating_sub(nanos(self.at - moment))
+            .saturating_sub(nanos(before));
         humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_nanos)).to_string()
     }
 }
@@ -146,8 +148,9 @@ impl Engine {
         let namespace = [&request.namespace, nomads.namespace, staged.namespace]
             .into_iter()
             .find(|name| !name.is_empty());
-        api::Volume {
+        let mut volume = api::Volume {
             id: request.volume_id.clone(),
+            pvc: request.claim.clone(),
             driver: driver.to_owned(),
             pv: kubelets.name.to_owned(),
             namespace: namespace.unwrap_or_default().to_owned(),
@@ -156,7 +159,9 @@ impl Engine {
             nomad_volume: nomads.volume.to_owned(),
             allocation: nomads.allocation.to_owned(),
             ..api::Volume::default()
-        }
+        };
+        self.pods.name(&mut volume);
+        volume
     }
 
     pub(super) fn volume_of(&self, work: &Work) -> api::Volume {
@@ -177,6 +182,7 @@ impl Engine {
             message: work.outcome.as_ref().map_or("", Outcome::message).to_owned(),
             path: clip(&work.request.path, MAX_FIELD_BYTES),
             seconds: Some(seconds(work.ended.or(work.abandoned).unwrap_or(self.now) - work.began)),
+            inferred: work.is_inferred,
         })
     }
 
@@ -268,6 +274,7 @@ impl Engine {
             message: end.map_or("", |(_, outcome)| outcome.message()).to_owned(),
             path: call.request.path.clone(),
             seconds: end.map(|(at, _)| seconds(at - call.began)),
+            inferred: call.is_inferred,
         };
         (self.volume(&driver, &call.request), shown)
     }

@@ -36,6 +36,8 @@ pub struct Aftermath {
     pub chowning: Option<(Moment, Moment)>,
     /// Processes whose namespaces kept it after its unmount.
     pub leaked_to: Vec<u32>,
+    /// Since when no pod has needed it.
+    pub unwanted_since: Option<Moment>,
 }
 
 pub struct Case<'a> {

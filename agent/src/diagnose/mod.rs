@@ -2,6 +2,7 @@
 //! before general ones. `docs/causes.md` has an entry for each.
 
 mod case;
+pub mod cluster;
 mod device;
 mod environment;
 mod fallback;
@@ -12,6 +13,7 @@ mod probe;
 mod process;
 mod result;
 mod trail;
+pub mod waiting;
 
 pub use self::case::{Aftermath, Case, State};
 pub use self::trail::{KernelLine, Step, Trail};
@@ -79,7 +81,11 @@ const SUCCEEDED: &[&[Rule]] = &[result::RULES];
 
 pub fn causes() -> impl Iterator<Item = &'static str> {
     let all = [FAILED, HANGING, SUCCEEDED].into_iter().flatten().copied().flatten();
-    all.chain([&probe::RISKY_FORMAT, &result::OWNERSHIP]).map(|(cause, _)| *cause)
+    all.chain([&probe::RISKY_FORMAT, &result::OWNERSHIP])
+        .map(|(cause, _)| *cause)
+        .chain(waiting::RULES.iter().map(|(cause, ..)| *cause))
+        .chain([waiting::OUTLIVED])
+        .chain(cluster::CAUSES)
 }
 
 fn apply((cause, rule): &Rule, kind: Kind, case: &Case) -> Option<Verdict> {

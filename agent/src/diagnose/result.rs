@@ -9,6 +9,7 @@ use crate::model::time::spoken;
 use crate::model::words::listed;
 
 pub const RULES: &[Rule] = &[
+    ("volume_metadata_missing", volume_metadata_missing),
     ("mount_not_propagated", mount_not_propagated),
     ("stale_mount", stale_mount),
     ("publish_without_stage", publish_without_stage),
@@ -26,6 +27,19 @@ const RESCUE: &str = "Before the workload is restarted, copy out what it has wri
 /// The caller's mounts after a call that was to make one.
 fn mounted<'a>(case: &Case<'a>) -> Option<&'a [Mount]> {
     case.facts.for_caller.as_deref().filter(|_| case.operation.mounts())
+}
+
+fn volume_metadata_missing(case: &Case) -> Option<Finding> {
+    mounted(case).filter(|mounts| !mounts.is_empty() && case.facts.lacks_metadata)?;
+    Some(Finding::new(
+        format!(
+            "No pod needs the volume any more, but {}/vol_data.json is missing or empty. Without it kubelet \
+             never asks for the unmount.",
+            layout::parent(case.path())
+        ),
+        "Write the file again, with driverName and volumeHandle as in the PV, or unmount the path by hand. \
+         Never delete the folder while the volume is mounted in it: that deletes its data.",
+    ))
 }
 
 fn mount_not_propagated(case: &Case) -> Option<Finding> {
@@ -121,6 +135,8 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     mounted(case).filter(|mounts| {
         mounts.is_empty() && case.operation == Operation::Publish && !case.method.is_empty()
     })?;
+    // One that was there and has been unmounted from outside is still the running container's.
+    case.after.mount.is_none().then_some(())?;
     // A driver may put files or a symlink there instead of a mount. But so does the workload, later.
     let is_open = case.after.cause == Some("mount_missing");
     case.facts.content.filter(|content| is_open || *content != Content::Present)?;

@@ -18,6 +18,10 @@ pub enum Operation {
     Expand,
     Format,
     ChangeOwnership,
+    Register,
+    Provision,
+    Attach,
+    Detach,
 }
 
 impl Operation {
@@ -28,6 +32,9 @@ impl Operation {
             "NodeUnpublishVolume" => Self::Unpublish,
             "NodeUnstageVolume" => Self::Unstage,
             "NodeExpandVolume" => Self::Expand,
+            "CreateVolume" => Self::Provision,
+            "ControllerPublishVolume" => Self::Attach,
+            "ControllerUnpublishVolume" => Self::Detach,
             _ => return None,
         })
     }
@@ -41,6 +48,10 @@ impl Operation {
             Self::Expand => "expand",
             Self::Format => "format",
             Self::ChangeOwnership => "change_ownership",
+            Self::Register => "register",
+            Self::Provision => "provision",
+            Self::Attach => "attach",
+            Self::Detach => "detach",
         }
     }
 
@@ -59,6 +70,8 @@ impl Operation {
             Self::Unstage => Some(Self::Stage),
             Self::Publish => Some(Self::Unpublish),
             Self::Unpublish => Some(Self::Publish),
+            Self::Attach => Some(Self::Detach),
+            Self::Detach => Some(Self::Attach),
             _ => None,
         }
     }
@@ -137,6 +150,11 @@ pub struct Request {
     pub pod: String,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub claim: String,
+    /// The node that a controller is to attach to or detach from, by the plugin's id for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

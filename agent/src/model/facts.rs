@@ -32,6 +32,7 @@ pub struct Survey {
     /// The searches below go through every process, so each is made only when evidence calls for it.
     pub find_users: bool,
     pub count_mounts: bool,
+    pub check_metadata: bool,
     /// Pods' folders, to see which of them the caller still has.
     pub folders: Vec<String>,
     pub find_leaks: Option<LeakSearch>,
@@ -88,6 +89,9 @@ pub struct Facts {
     /// Empty when the FUSE mount at the path is sure to have no daemon.
     #[serde(skip_serializing_if = "is_default")]
     pub daemons: Option<Vec<Holder>>,
+    /// kubelet's `vol_data.json` beside the path is gone, or names no volume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_metadata: bool,
     /// Whether each of the folders exists.
     #[serde(skip_serializing_if = "is_default")]
     pub folders: Vec<(String, bool)>,

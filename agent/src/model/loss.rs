@@ -17,10 +17,11 @@ pub enum Loss {
     Survey,
     Stdout,
     Recording,
+    KubernetesEvent,
 }
 
 impl Loss {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Ring,
         Self::NodeQuota,
         Self::Unreadable,
@@ -33,6 +34,7 @@ impl Loss {
         Self::Survey,
         Self::Stdout,
         Self::Recording,
+        Self::KubernetesEvent,
     ];
 
     /// The label, and what was missed.
@@ -50,6 +52,7 @@ impl Loss {
             Self::Survey => ("survey", "looks at the node that did not finish in time"),
             Self::Stdout => ("stdout", "events that stdout did not take"),
             Self::Recording => ("recording", "observations that were not recorded"),
+            Self::KubernetesEvent => ("kubernetes_event", "Kubernetes Events that were not posted"),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The vocabulary that the stages share. Nothing here does I/O.
 //!
-//! `observation`, `step` and `facts` are also the format of recordings. Later releases must read
+//! `observation` and what it holds are also the format of recordings. Later releases must read
 //! today's: add variants and defaulted fields, and rename or remove nothing.
 
 pub mod csi;
@@ -12,3 +12,4 @@ pub mod signs;
 pub mod step;
 pub mod time;
 pub mod words;
+pub mod workload;

@@ -9,6 +9,7 @@ use super::facts::{Facts, Subject};
 use super::loss::Loss;
 use super::step::{Action, Ending};
 use super::time::Moment;
+use super::workload::{Inquiry, Pod};
 use crate::is_default;
 use crate::redact::Text;
 
@@ -126,6 +127,22 @@ pub enum Observation {
     DaemonExited {
         pid: u32,
     },
+    /// The Kubernetes API is used, and will list the node's pods.
+    PodsAwaited,
+    /// `age` is how long it had been on the node, the first time that it is seen.
+    PodSeen {
+        pod: Box<Pod>,
+        age: Duration,
+    },
+    PodsListed,
+    PodInquired {
+        uid: String,
+        inquiries: Vec<Inquiry>,
+    },
+    /// The drivers in the node's CSINode.
+    DriversListed {
+        drivers: Vec<String>,
+    },
     Answered {
         subject: Subject,
         facts: Box<Facts>,
@@ -143,6 +160,9 @@ pub struct CallBegan {
     pub caller: Process,
     #[serde(default, skip_serializing_if = "is_default")]
     pub request: Box<Request>,
+    /// The method was worked out from the request's shape.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inferred: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

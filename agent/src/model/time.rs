@@ -30,6 +30,26 @@ impl Sub for Moment {
     }
 }
 
+/// The start of something that may be older than the monotonic clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Since {
+    pub at: Moment,
+    /// How old it was then.
+    pub before: Duration,
+}
+
+impl Since {
+    pub fn age(self, now: Moment) -> Duration {
+        self.before.saturating_add(now - self.at)
+    }
+}
+
+impl From<Moment> for Since {
+    fn from(at: Moment) -> Self {
+        Self { at, before: Duration::ZERO }
+    }
+}
+
 /// To the microsecond, which prints short.
 pub fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use mountscope_ebpf::state::{WATCH_NAME_BYTES, Watch, WatchKey, action};
 use nix::dir::Type;
-use nix::fcntl::OFlag;
-use nix::sys::stat::{fstat, major, minor};
+use nix::fcntl::{AtFlags, OFlag};
+use nix::sys::stat::{FileStat, fstat, fstatat, major, minor};
 
 use super::orchestrators::{Kind, Orchestrators};
 use super::view::{list, mount_namespace, open_as, read_table};
@@ -40,7 +40,7 @@ pub struct Site {
 pub struct Scan {
     pub watches: HashMap<WatchKey, Watch>,
     pub sites: HashMap<u32, Site>,
-    /// The sockets that are named as plugins' are, each with its inode.
+    /// The sockets that are named as plugins' are, each with what tells it from its predecessor.
     pub sockets: BTreeSet<(String, u64)>,
     pub kubelet_roots: Vec<String>,
     /// The mount namespaces in which kubelet may run.
@@ -220,7 +220,7 @@ impl Discovery {
                 action::PLUGIN,
             );
             if let Ok(file) = open_as(folder.viewer, &path, OFlag::O_PATH).and_then(fstat) {
-                self.scan.sockets.insert((path, file.st_ino));
+                self.scan.sockets.insert((path, generation(&file)));
             }
         }
     }
@@ -242,7 +242,14 @@ impl Discovery {
                 && name.ends_with(".sock")
                 && matches!(entry.file_type(), None | Some(Type::Socket))
             {
-                self.scan.sockets.insert((format!("{path}/{within}/{name}"), entry.ino()));
+                let file = fstatat(
+                    &folder.descriptor,
+                    &*format!("{within}/{name}"),
+                    AtFlags::AT_SYMLINK_NOFOLLOW,
+                );
+                self.scan.sockets.extend(
+                    file.map(|file| (format!("{path}/{within}/{name}"), generation(&file))),
+                );
             }
         }
     }
@@ -294,6 +301,11 @@ impl Discovery {
             viewer,
         })
     }
+}
+
+/// An inode's number is often used again at once.
+fn generation(socket: &FileStat) -> u64 {
+    socket.st_ino ^ (socket.st_mtime as u64) << 32 ^ socket.st_mtime_nsec as u64
 }
 
 fn superblock(viewer: u32, folder: &OwnedFd) -> Option<(u32, u32)> {

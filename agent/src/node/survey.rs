@@ -3,7 +3,7 @@
 use super::mount_table::Entry;
 use super::propagation::Pair;
 use super::view::{Tables, View};
-use super::{devices, leaks, processes};
+use super::{devices, leaks, processes, volumes};
 use crate::model::facts::{Facts, Mount, Survey};
 use crate::model::layout;
 use crate::model::time::Moment;
@@ -97,6 +97,8 @@ impl Surveyor {
         } else {
             facts.bound_staging = pair.bound_staging(&path, &survey.staging);
         }
+        facts.lacks_metadata =
+            survey.check_metadata && volumes::lacks_metadata(caller.pid, layout::parent(&path));
         if survey.find_users {
             facts.users = processes::users(&[&path, &survey.path]);
         }

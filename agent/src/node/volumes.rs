@@ -39,6 +39,11 @@ fn read(folder: &OwnedFd, path: &str) -> VolumeData {
     serde_json::from_slice(&bytes).ok().filter(|_| whole).unwrap_or_default()
 }
 
+pub fn lacks_metadata(kubelet: u32, folder: &str) -> bool {
+    open_as(kubelet, folder, OFlag::O_PATH)
+        .is_ok_and(|folder| read(&folder, ".").volume_handle.is_empty())
+}
+
 /// Staged volumes first. `kubelet` is a process in kubelet's mount namespace.
 pub fn find(root: &str, kubelet: Process) -> Vec<VolumeFound> {
     let mut found = Vec::new();

@@ -6,6 +6,7 @@ use super::{REDACTED, Redactor, Text};
 use crate::model::csi::Outcome;
 use crate::model::observation::Observation;
 use crate::model::step::Action;
+use crate::model::workload::Inquiry;
 use crate::model::{layout, signs, words};
 
 impl Redactor {
@@ -18,6 +19,14 @@ impl Redactor {
                 self.reduce(message);
             }
             Observation::Registered { refusal: Some(text), .. } => self.reduce(text),
+            // kubelet's own words come before the plugin's.
+            Observation::PodInquired { inquiries, .. } => {
+                inquiries.iter_mut().flat_map(Inquiry::texts).for_each(|text| {
+                    if let Some((own, _)) = text.split_once("desc = ") {
+                        text.0 = format!("{own}desc = {REDACTED}");
+                    }
+                })
+            }
             Observation::StepBegan(step) => self.reduce_action(&mut step.action),
             Observation::StepPrinted { output, .. } => self.reduce(output),
             Observation::StepEnded(step) => {

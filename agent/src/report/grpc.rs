@@ -17,6 +17,8 @@ use tonic::{Request, Response, Status};
 use super::Query;
 use super::http::Sources;
 use crate::api::{self, agent_server};
+use crate::cluster::drain;
+use crate::cluster::node::NodeWatch;
 
 const MAX_STREAMS: u32 = 16;
 
@@ -42,6 +44,7 @@ pub struct Api {
     pub sources: Sources,
     pub activity: broadcast::Sender<Arc<api::Activity>>,
     pub hooks: &'static str,
+    pub kubernetes: Option<Arc<NodeWatch>>,
 }
 
 impl Api {
@@ -100,6 +103,28 @@ impl agent_server::Agent for Api {
             .await
             .map(Response::new)
             .ok_or_else(silent)
+    }
+
+    async fn check_drain(
+        &self,
+        request: Request<api::CheckDrainRequest>,
+    ) -> Result<Response<api::Drain>, Status> {
+        let status = self
+            .sources
+            .engine
+            .ask(Query::Snapshot)
+            .await
+            .filter(|_| self.sources.health.is_ready())
+            .ok_or_else(silent)?
+            .status;
+        Ok(Response::new(
+            drain::on_this_node(
+                self.kubernetes.as_deref(),
+                &status.volumes,
+                &request.get_ref().driver,
+            )
+            .await,
+        ))
     }
 
     async fn watch(

@@ -65,6 +65,7 @@ pub struct Metrics {
     ready_seconds: HistogramVec,
     lost: IntCounterVec,
     captured_bytes: IntCounter,
+    kubernetes_requests: IntCounterVec,
     hook_runs: IntCounterVec,
     build: GaugeVec,
     drivers: Bounded,
@@ -137,6 +138,11 @@ impl Default for Metrics {
                 &["hook"],
                 "Runs of the agent's eBPF programs, for any process.",
             ),
+            kubernetes_requests: new.counters(
+                "kubernetes_requests_total",
+                &["verb", "resource", "code"],
+                "Requests to the Kubernetes API.",
+            ),
             build: new.gauges("build_info", &["version", "hooks"], "Always 1."),
             lost,
             registry: new.0,
@@ -185,6 +191,10 @@ impl Metrics {
             let counter = self.hook_runs.with_label_values(&[hook]);
             counter.inc_by(total.saturating_sub(counter.get()));
         }
+    }
+
+    pub fn kubernetes_request(&self, verb: &str, resource: &str, code: &str) {
+        self.kubernetes_requests.with_label_values(&[verb, resource, code]).inc();
     }
 
     pub fn losses(&self) -> impl Iterator<Item = (Loss, u64)> {
@@ -257,6 +267,17 @@ impl Metrics {
         status.volumes.iter().for_each(|volume| {
             volumes.with_label_values(&[self.driver_of(&volume.volume), &volume.state]).inc()
         });
+
+        let registered = new.gauges(
+            "driver_registered",
+            &["driver"],
+            "1 if kubelet has registered a driver that runs or is needed here.",
+        );
+        for own in &status.registrations {
+            registered
+                .with_label_values(&[self.drivers.admit(&own.driver)])
+                .set(f64::from(own.registered));
+        }
 
         let blind = new.gauges(
             "blind_spots",

@@ -110,10 +110,7 @@ impl Reporter {
     /// Gives back what is not only to be reported.
     pub fn take(&self, output: Output) -> Option<Output> {
         match output {
-            Output::Event(ref report) => {
-                self.event(report);
-                return Some(output);
-            }
+            Output::Event(report) => self.event(&report),
             Output::CallEnded { driver, method, code, took } => {
                 self.metrics.call(&driver, &method, code, took)
             }
@@ -125,7 +122,7 @@ impl Reporter {
         None
     }
 
-    fn event(&self, Report { event, is_new_failure, .. }: &Report) {
+    fn event(&self, Report { event, is_new_failure }: &Report) {
         if *is_new_failure {
             self.metrics.failure(event);
         }

@@ -8,8 +8,12 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::inbox::{Inbox, Message};
+use crate::cluster::node::NodeWatch;
+use crate::cluster::poster::Poster;
+use crate::correlate::Post;
 use crate::model::facts::{Subject, Survey};
 use crate::model::observation::Observation;
+use crate::model::workload::Pod;
 use crate::node::daemons::Daemons;
 use crate::node::discovery::{Discovery, Places};
 use crate::node::survey::Surveyor;
@@ -28,10 +32,17 @@ pub struct Errands {
     surveyor: Arc<Surveyor>,
     exclusions: mpsc::Sender<String>,
     pub daemons: Daemons,
+    kubernetes: Option<(Arc<NodeWatch>, Arc<Poster>)>,
 }
 
 impl Errands {
-    pub fn start(places: Places, daemons: Daemons, inbox: Inbox, health: &Arc<Health>) -> Self {
+    pub fn start(
+        places: Places,
+        daemons: Daemons,
+        kubernetes: Option<(Arc<NodeWatch>, Arc<Poster>)>,
+        inbox: Inbox,
+        health: &Arc<Health>,
+    ) -> Self {
         let (exclusions, excluded) = mpsc::channel();
         let surveyor = Arc::<Surveyor>::default();
         let (vital, scans, tables) = (health.vital("discovery"), inbox.clone(), surveyor.clone());
@@ -52,7 +63,7 @@ impl Errands {
                 }
             }
         });
-        Self { runtime: Handle::current(), inbox, surveyor, exclusions, daemons }
+        Self { runtime: Handle::current(), inbox, surveyor, exclusions, daemons, kubernetes }
     }
 
     pub fn exclude(&self, socket: String) {
@@ -69,6 +80,18 @@ impl Errands {
                 });
             }
         });
+    }
+
+    pub fn post(&self, post: Post) {
+        if let Some((_, poster)) = &self.kubernetes {
+            poster.post(post.into());
+        }
+    }
+
+    pub fn inquire(&self, pod: Pod) {
+        if let Some((watch, _)) = &self.kubernetes {
+            self.runtime.spawn(watch.clone().inquire(pod));
+        }
     }
 
     pub fn ask_name(&self, viewer: Option<u32>, socket: String) {

@@ -1,5 +1,6 @@
 //! `mountscope run`: starts the parts, connects them, and stops them.
 
+pub mod cluster;
 mod errands;
 mod inbox;
 mod pump;
@@ -19,6 +20,9 @@ use self::inbox::Message;
 use self::pump::Pump;
 use self::service::Service;
 use crate::capture::Capture;
+use crate::cluster::client::Kubernetes;
+use crate::cluster::node::NodeWatch;
+use crate::cluster::poster::{NODE_WRITES, Poster};
 use crate::correlate::Engine;
 use crate::kernel::{Hooks, Kernel};
 use crate::model::observation::Settings;
@@ -37,6 +41,8 @@ pub struct Config {
     pub listen: std::net::SocketAddr,
     pub api_socket: PathBuf,
     pub hooks: Hooks,
+    pub uses_kubernetes: bool,
+    pub kubeconfig: Option<PathBuf>,
     pub record: Option<PathBuf>,
     pub format: Format,
 }
@@ -50,11 +56,28 @@ fn set_limits() {
 }
 
 pub async fn run(config: Config) -> Result<()> {
-    let Config { settings, places, listen, api_socket, hooks, record, format } = config;
+    let Config {
+        settings,
+        places,
+        listen,
+        api_socket,
+        hooks,
+        uses_kubernetes,
+        kubeconfig,
+        record,
+        format,
+    } = config;
     crate::kernel::check_privileges()?;
     set_limits();
     let mut service = Service::bind(listen, format).await?;
     let (metrics, health) = (service.metrics.clone(), service.health.clone());
+    let kubernetes = match uses_kubernetes {
+        true => Some(
+            Kubernetes::connect(kubeconfig.as_deref(), Some((health.clone(), metrics.clone())))
+                .await?,
+        ),
+        false => None,
+    };
     let kernel = Kernel::attach(hooks)?;
     let api_listener = grpc::bind(&api_socket).with_context(|| {
         format!(
@@ -80,6 +103,17 @@ pub async fn run(config: Config) -> Result<()> {
     let asking = inbox.clone();
     let reporter = service.reporter();
     let sources = service.serve(Asker(Arc::new(move |query| asking.send(Message::Query(query)))));
+    let kubernetes = kubernetes.map(|kubernetes| {
+        let (node, inbox) = (&settings.node, inbox.clone());
+        let poster =
+            Poster::start(kubernetes.clone(), node.clone(), NODE_WRITES, &health, metrics.clone());
+        (
+            NodeWatch::start(kubernetes, node.clone(), &health, move |observation| {
+                inbox.observe(observation)
+            }),
+            poster,
+        )
+    });
     let is_serving = api_listener.is_some();
     let taken = format!(
         "another agent serves {}, so this one has no API: give it its own --api-socket",
@@ -87,14 +121,15 @@ pub async fn run(config: Config) -> Result<()> {
     );
     health.blind_spot("api_socket", (!is_serving).then_some(taken));
     if let Some(listener) = api_listener {
+        let kubernetes = kubernetes.as_ref().map(|(watch, _)| watch.clone());
         health.spawn(
             "API",
-            Api { sources, activity: reporter.activity.clone(), hooks }.serve(listener),
+            Api { sources, activity: reporter.activity.clone(), hooks, kubernetes }.serve(listener),
         );
     }
 
     let capture = Capture::new(places.excluded_drivers.clone(), settings.minimal);
-    let errands = Errands::start(places, daemons, inbox.clone(), &health);
+    let errands = Errands::start(places, daemons, kubernetes, inbox.clone(), &health);
     let pump = Pump::new(
         kernel,
         capture,

@@ -178,7 +178,7 @@ impl Pump {
         while let Some((at, next)) = self.waiting.pop_front_if(|(at, _)| *at <= seen_until) {
             match next {
                 Waiting::Line(logged, line) => self.capture.kernel_line(logged, &line),
-                Waiting::Observation(what) => self.observe(at, *what),
+                Waiting::Observation(what) => self.capture.relay(at, *what),
             }
             self.pass_on();
         }
@@ -264,6 +264,8 @@ impl Pump {
         for output in self.engine.outputs() {
             match self.reporter.take(output) {
                 Some(Output::Ask(subject, survey)) => self.errands.survey(subject, survey),
+                Some(Output::Post(post)) => self.errands.post(*post),
+                Some(Output::Inquire(pod)) => self.errands.inquire(*pod),
                 Some(Output::WatchDaemon(pid)) => self.errands.daemons.watch(pid),
                 _ => {}
             }

@@ -42,7 +42,7 @@ impl Rights {
                 rule(STORAGE, &["volumeattachments"], READ),
                 rule("", &["persistentvolumes"], &["get"]),
                 rule(STORAGE, &["storageclasses"], &["get"]),
-                rule("", &["pods"], &["get", "list"]),
+                rule("", &["pods"], &["list", "watch"]),
                 rule("coordination.k8s.io", &["leases"], &["list"]),
                 events,
             ],

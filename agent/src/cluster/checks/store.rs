@@ -1,0 +1,189 @@
+//! The cluster's claims, attachments, nodes and pending pods, with only the fields that are needed.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::cluster::client::Kubernetes;
+use crate::cluster::watch::{Change, Scope, follow};
+use crate::cluster::{events, node};
+use crate::model::workload::{Object, PodState};
+use crate::report::health::Health;
+
+const PROVISIONER: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+pub enum Claim {
+    Bound {
+        pv: String,
+    },
+    /// A provisioner has been asked for a volume.
+    Requested(Box<Request>),
+    Other,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Request {
+    pub uid: String,
+    pub provisioner: String,
+    pub class: String,
+    pub has_node: bool,
+    pub since: SystemTime,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Attachment {
+    pub uid: String,
+    pub driver: String,
+    pub node: String,
+    pub pv: String,
+    pub deleted: Option<SystemTime>,
+    pub error: Option<String>,
+}
+
+/// A pod that has a node and claims, and has not started.
+pub struct WaitingPod {
+    pub object: Object,
+    pub node: String,
+    pub claims: Vec<String>,
+    pub since: SystemTime,
+}
+
+pub struct Table<T> {
+    /// By `namespace/name`, or by name.
+    pub rows: HashMap<String, T>,
+    pub is_listed: bool,
+}
+
+pub struct Shared<T>(Arc<Mutex<Table<T>>>);
+
+impl<T: Send + 'static> Shared<T> {
+    fn follow<K>(
+        kubernetes: &Kubernetes,
+        health: &Arc<Health>,
+        fields: &'static str,
+        keep: fn(K) -> Option<T>,
+    ) -> Self
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let shared = Self(Arc::new(Mutex::new(Table { rows: HashMap::new(), is_listed: false })));
+        let table = Self(shared.0.clone());
+        let key = |object: &K| {
+            object.namespace().map_or_else(
+                || object.name_any(),
+                |namespace| format!("{namespace}/{}", object.name_any()),
+            )
+        };
+        let take = move |change| match change {
+            Change::Set { key, object, .. } => match keep(object) {
+                Some(row) => drop(table.lock().rows.insert(key, row)),
+                None => drop(table.lock().rows.remove(&key)),
+            },
+            Change::Removed { key } => drop(table.lock().rows.remove(&key)),
+            Change::Listed => table.lock().is_listed = true,
+        };
+        health.spawn(
+            "watch",
+            follow(Api::all(kubernetes.client.clone()), Scope::Cluster(fields), key, take),
+        );
+        shared
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Table<T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Store {
+    pub claims: Shared<Claim>,
+    pub attachments: Shared<Attachment>,
+    pub nodes: Shared<()>,
+    pub pods: Shared<WaitingPod>,
+}
+
+impl Store {
+    pub fn follow(kubernetes: &Kubernetes, health: &Arc<Health>) -> Self {
+        Self {
+            claims: Shared::follow(kubernetes, health, "", |object| Some(claim(&object))),
+            attachments: Shared::follow(kubernetes, health, "", |object| Some(attachment(object))),
+            nodes: Shared::follow(kubernetes, health, "", |_: PartialObjectMeta<core::Node>| {
+                Some(())
+            }),
+            pods: Shared::follow(kubernetes, health, "status.phase=Pending", |object| {
+                waiting_pod(&object)
+            }),
+        }
+    }
+}
+
+fn claim(claim: &core::PersistentVolumeClaim) -> Claim {
+    let spec = claim.spec.as_ref();
+    if let Some(pv) = spec.and_then(|spec| spec.volume_name.clone()).filter(|pv| !pv.is_empty()) {
+        return Claim::Bound { pv };
+    }
+    // The annotation is set once a provisioner is to act, so not while a first consumer is awaited.
+    let provisioner = PROVISIONER.iter().find_map(|name| claim.annotations().get(*name));
+    let Some(provisioner) = provisioner.filter(|_| claim.metadata.deletion_timestamp.is_none())
+    else {
+        return Claim::Other;
+    };
+    let set_it = |fields: &&k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry| {
+        let annotations = fields
+            .fields_v1
+            .as_ref()
+            .and_then(|fields| fields.0.pointer("/f:metadata/f:annotations")?.as_object());
+        annotations.is_some_and(|names| {
+            names
+                .keys()
+                .any(|name| name.ends_with("/storage-provisioner") || name.ends_with(SELECTED_NODE))
+        })
+    };
+    let asked =
+        claim.managed_fields().iter().filter(set_it).filter_map(|fields| fields.time.as_ref());
+    let since =
+        asked.chain(&claim.metadata.creation_timestamp).map(|time| SystemTime::from(time.0)).max();
+    Claim::Requested(Box::new(Request {
+        uid: claim.uid().unwrap_or_default(),
+        provisioner: provisioner.clone(),
+        class: spec.and_then(|spec| spec.storage_class_name.clone()).unwrap_or_default(),
+        has_node: claim.annotations().contains_key(SELECTED_NODE),
+        since: since.unwrap_or_else(SystemTime::now),
+    }))
+}
+
+fn attachment(attachment: VolumeAttachment) -> Attachment {
+    let error = attachment.status.and_then(|status| status.detach_error?.message);
+    Attachment {
+        uid: attachment.metadata.uid.unwrap_or_default(),
+        driver: attachment.spec.attacher,
+        node: attachment.spec.node_name,
+        pv: attachment.spec.source.persistent_volume_name.unwrap_or_default(),
+        deleted: attachment.metadata.deletion_timestamp.map(|time| time.0.into()),
+        error: error.map(|error| events::redacted(&error).to_string()),
+    }
+}
+
+fn waiting_pod(pod: &core::Pod) -> Option<WaitingPod> {
+    let (own, (claims, _)) = (node::summary(pod), node::volumes_of(pod));
+    let node = pod
+        .spec
+        .as_ref()?
+        .node_name
+        .clone()
+        .filter(|_| own.state == PodState::Waiting && !claims.is_empty())?;
+    Some(WaitingPod {
+        object: own.object(),
+        node,
+        claims,
+        since: SystemTime::now() - node::scheduled_for(pod),
+    })
+}

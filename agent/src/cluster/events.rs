@@ -1,0 +1,53 @@
+//! Reads the Events of one object.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Api;
+
+use super::age;
+use super::client::Kubernetes;
+use crate::redact::{Redactor, Text};
+
+const QUOTE_BYTES: usize = 1024;
+
+/// Newest first.
+pub async fn of(
+    kubernetes: &Kubernetes,
+    namespace: &str,
+    field: &str,
+    value: &str,
+) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    let api = Api::namespaced(kubernetes.client.clone(), namespace);
+    kubernetes
+        .list(api, &format!("involvedObject.{field}={value}"), |event| events.push(event))
+        .await?;
+    events.sort_by_cached_key(|event| std::cmp::Reverse(last_seen(event).map(|time| time.0)));
+    Ok(events)
+}
+
+fn last_seen(event: &Event) -> Option<Time> {
+    let of_series = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
+    let precise = of_series.or(event.event_time.as_ref()).map(|time| Time(time.0));
+    event.last_timestamp.clone().or(precise).or(event.metadata.creation_timestamp.clone())
+}
+
+pub fn age_of(event: &Event) -> Duration {
+    last_seen(event).as_ref().map(age).unwrap_or_default()
+}
+
+pub fn has_reason(event: &Event, reasons: &[&str]) -> bool {
+    event.reason.as_deref().is_some_and(|reason| reasons.contains(&reason))
+}
+
+pub fn message(event: &Event) -> &str {
+    event.message.as_deref().unwrap_or_default()
+}
+
+/// Errors in the API are drivers' text, which can hold credentials.
+pub fn redacted(text: &str) -> Text {
+    Redactor::default().prose(text.as_bytes(), QUOTE_BYTES)
+}

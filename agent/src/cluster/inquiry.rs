@@ -1,0 +1,131 @@
+//! Asks why a pod waits. Only a pod that has waited too long costs these requests.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{self as core, Event};
+use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
+
+use super::client::Kubernetes;
+use super::{attachment_name, events, posted};
+use crate::model::workload::{Attachment, Inquiry, Pod, PodVolume};
+
+const DRIVER_LIFETIME: Duration = Duration::from_secs(30);
+
+pub struct Inquirer {
+    kubernetes: Kubernetes,
+    node: String,
+    attaching: Mutex<HashMap<String, (bool, Instant)>>,
+}
+
+impl Inquirer {
+    pub fn new(kubernetes: Kubernetes, node: String) -> Self {
+        Self { kubernetes, node, attaching: Mutex::default() }
+    }
+
+    /// A driver with no CSIDriver object does.
+    pub async fn driver_attaches(&self, driver: &str) -> Result<bool> {
+        let cache = || self.attaching.lock().unwrap_or_else(PoisonError::into_inner);
+        cache().retain(|_, (_, asked)| asked.elapsed() < DRIVER_LIFETIME);
+        if let Some((attaches, _)) = cache().get(driver) {
+            return Ok(*attaches);
+        }
+        let attaches = self
+            .kubernetes
+            .get::<CSIDriver>(driver)
+            .await?
+            .and_then(|driver| driver.spec.attach_required)
+            .unwrap_or(true);
+        cache().insert(driver.to_owned(), (attaches, Instant::now()));
+        Ok(attaches)
+    }
+
+    pub async fn about(&self, pod: &Pod) -> Result<Vec<Inquiry>> {
+        let all = events::of(&self.kubernetes, &pod.namespace, "uid", &pod.uid).await?;
+        let mut inquiries = Vec::new();
+        for volume in pod.volumes() {
+            let quoted = format!("\"{}\"", volume.name);
+            let latest = |reasons: &[&str]| {
+                all.iter().find(|event| {
+                    events::has_reason(event, reasons) && events::message(event).contains(&quoted)
+                })
+            };
+            let complaint = latest(&["FailedMount", "FailedMapVolume"])
+                .map(|event| (events::redacted(events::message(event)), events::age_of(event)));
+            let is_failed_call = |event: &crate::api::Event| {
+                event.kind != "resolved"
+                    && event.call.is_some()
+                    && event.volume.as_ref().is_some_and(|own| own.id == volume.handle)
+            };
+            let posted = posted::incidents(&all).into_iter().find(is_failed_call).map(|event| {
+                let age = humantime::parse_rfc3339(&event.since)
+                    .ok()
+                    .and_then(|since| since.elapsed().ok());
+                (event.into(), age.unwrap_or_default())
+            });
+            let attachment = match self.attachment(volume).await? {
+                Attachment::Missing => {
+                    self.holder(pod, volume, &all, latest(&["FailedAttachVolume"])).await?
+                }
+                attachment => attachment,
+            };
+            inquiries.push(Inquiry { volume: volume.name.clone(), attachment, complaint, posted });
+        }
+        Ok(inquiries)
+    }
+
+    async fn attachment(&self, volume: &PodVolume) -> Result<Attachment> {
+        if volume.claim.is_empty() || !self.driver_attaches(&volume.driver).await? {
+            return Ok(Attachment::NotNeeded);
+        }
+        let name = attachment_name(&volume.driver, &volume.handle, &self.node);
+        let Some(attachment) = self.kubernetes.get::<VolumeAttachment>(&name).await? else {
+            return Ok(Attachment::Missing);
+        };
+        let status = attachment.status.unwrap_or_default();
+        Ok(match status.attach_error.and_then(|error| error.message) {
+            _ if attachment.metadata.deletion_timestamp.is_some() => Attachment::Detaching,
+            _ if status.attached => Attachment::Attached,
+            Some(error) => Attachment::Failed(events::redacted(&error)),
+            None => Attachment::Unanswered,
+        })
+    }
+
+    /// Attachments cannot be selected by volume, and listing them all is not for every node to do.
+    /// So the other node is taken from a note of `mountscope cluster`'s, or from a pod that
+    /// Kubernetes names.
+    async fn holder(
+        &self,
+        pod: &Pod,
+        volume: &PodVolume,
+        all: &[Event],
+        refusal: Option<&Event>,
+    ) -> Result<Attachment> {
+        let refusal = refusal.map_or("", events::message);
+        let mut node = posted::holder(all, &volume.name);
+        let other = refusal
+            .split("used by pod(s) ")
+            .nth(1)
+            .and_then(|names| names.split([',', ' ']).next());
+        if let (None, Some(other)) = (&node, other) {
+            node = self
+                .kubernetes
+                .get_in::<core::Pod>(&pod.namespace, other)
+                .await?
+                .and_then(|other| other.spec?.node_name);
+        }
+        let Some(node) = node.filter(|node| *node != self.node) else {
+            let is_held = refusal.contains("Multi-Attach")
+                || refusal.contains("already exclusively attached")
+                || other.is_some();
+            return Ok(if is_held { Attachment::HeldElsewhere(None) } else { Attachment::Missing });
+        };
+        let still_there = self
+            .kubernetes
+            .get::<VolumeAttachment>(&attachment_name(&volume.driver, &volume.handle, &node))
+            .await?;
+        Ok(still_there.map_or(Attachment::Missing, |_| Attachment::HeldElsewhere(Some(node))))
+    }
+}

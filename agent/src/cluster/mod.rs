@@ -1,0 +1,52 @@
+//! What the Kubernetes API knows: this node's objects for `run`, the cluster's for `cluster`.
+//!
+//! Nothing here reads a Secret, and only `poster` writes.
+
+pub mod checks;
+pub mod client;
+pub mod drain;
+mod events;
+mod inquiry;
+pub mod node;
+pub mod posted;
+pub mod poster;
+mod watch;
+
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use sha2::{Digest, Sha256};
+
+use crate::model::words::hex;
+
+/// The API's timestamps are whole seconds. One in the future is of a clock that is off.
+fn age(time: &Time) -> Duration {
+    SystemTime::from(time.0).elapsed().unwrap_or_default()
+}
+
+/// Between half of it and all, so that 5,000 agents do not ask at once.
+fn jittered(wait: Duration) -> Duration {
+    wait.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+/// The name that Kubernetes gives a VolumeAttachment, by which it can be fetched without a list.
+fn attachment_name(driver: &str, handle: &str, node: &str) -> String {
+    format!("csi-{}", hex(&Sha256::digest([handle, driver, node].concat())))
+}
+
+/// Growing pauses between attempts.
+struct Backoff(Duration);
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(500);
+    const LONGEST: Duration = Duration::from_secs(16);
+
+    fn new() -> Self {
+        Self(Self::FIRST)
+    }
+
+    async fn pause(&mut self) {
+        tokio::time::sleep(jittered(self.0)).await;
+        self.0 = (self.0 * 2).min(Self::LONGEST);
+    }
+}

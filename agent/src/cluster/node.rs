@@ -1,0 +1,343 @@
+//! Follows this node's pods and its CSINode. Claims and volumes are fetched by name.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::storage::v1::CSINode;
+use kube::{Api, ResourceExt};
+use sha2::{Digest, Sha256};
+
+use super::client::Kubernetes;
+use super::inquiry::Inquirer;
+use super::watch::{Change, Scope, follow};
+use super::{Backoff, age, jittered};
+use crate::api;
+use crate::model::observation::Observation;
+use crate::model::words::hex;
+use crate::model::workload::{Pod, PodState, PodVolume};
+use crate::redact::identifier;
+use crate::report::health::Health;
+
+const MAX_REMEMBERED: usize = 1024;
+const MAX_ID_BYTES: usize = 1024;
+const LOOK_FOR_NODE_EVERY: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+struct State {
+    pods: BTreeMap<String, Pod>,
+    /// Volumes that pods have had. An attachment can outlast the pod, and is found by these.
+    remembered: BTreeMap<(String, String), api::Volume>,
+    inquiring: HashSet<String>,
+    has_csi_node: Option<bool>,
+}
+
+pub struct NodeWatch {
+    pub kubernetes: Kubernetes,
+    pub node: String,
+    pub inquirer: Inquirer,
+    state: Mutex<State>,
+    observe: Box<dyn Fn(Observation) + Send + Sync>,
+}
+
+/// The names of the claims that a pod's containers use, and its inline volumes. kubelet does not
+/// mount a volume that no container uses.
+pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
+    let Some(spec) = &pod.spec else { return Default::default() };
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let used: HashSet<&String> = containers
+        .flat_map(|container| {
+            let mounts = container.volume_mounts.iter().flatten().map(|mount| &mount.name);
+            mounts.chain(container.volume_devices.iter().flatten().map(|device| &device.name))
+        })
+        .collect();
+    let volumes = || spec.volumes.iter().flatten().filter(|volume| used.contains(&volume.name));
+    let claims = volumes().filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+    });
+    let inline = volumes().filter_map(|volume| {
+        let handle = format!("csi-{}", hex(&Sha256::digest(pod.uid()? + &volume.name)));
+        Some(PodVolume {
+            name: volume.name.clone(),
+            driver: volume.csi.as_ref()?.driver.clone(),
+            handle,
+            ..PodVolume::default()
+        })
+    });
+    let mut claims: Vec<String> = claims.collect();
+    claims.sort();
+    claims.dedup();
+    (claims, inline.collect())
+}
+
+/// Without its volumes.
+pub fn summary(pod: &core::Pod) -> Pod {
+    let status = pod.status.clone().unwrap_or_default();
+    let has_sandbox = status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|own| own.type_ == "PodReadyToStartContainers" && own.status == "True");
+    let is_creating = |container: &core::ContainerStatus| {
+        let reason =
+            container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
+        matches!(reason, Some("ContainerCreating" | "PodInitializing"))
+    };
+    let mut containers =
+        status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let state = match status.phase.as_deref() {
+        _ if pod.metadata.deletion_timestamp.is_some() => PodState::Leaving,
+        Some("Succeeded" | "Failed") => PodState::Leaving,
+        None | Some("Pending") if !has_sandbox && containers.all(is_creating) => PodState::Waiting,
+        _ => PodState::Started,
+    };
+    let of_daemon_set = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
+    Pod {
+        uid: pod.uid().unwrap_or_default(),
+        namespace: pod.namespace().unwrap_or_default(),
+        name: pod.name_any(),
+        state,
+        of_daemon_set,
+        volumes: None,
+    }
+}
+
+/// How long the pod has been on its node.
+pub fn scheduled_for(pod: &core::Pod) -> Duration {
+    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let scheduled = conditions
+        .filter(|own| own.type_ == "PodScheduled")
+        .find_map(|own| own.last_transition_time.as_ref());
+    scheduled.or(pod.metadata.creation_timestamp.as_ref()).map(age).unwrap_or_default()
+}
+
+/// `None` for a claim that is missing or not bound.
+pub async fn look_up_claim(
+    kubernetes: &Kubernetes,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<PodVolume>> {
+    let Some(claim) = kubernetes.get_in::<core::PersistentVolumeClaim>(namespace, name).await?
+    else {
+        return Ok(None);
+    };
+    let Some(pv) =
+        claim.spec.as_ref().and_then(|spec| spec.volume_name.clone()).filter(|pv| !pv.is_empty())
+    else {
+        return Ok(None);
+    };
+    let Some(volume) = kubernetes.get::<core::PersistentVolume>(&pv).await? else {
+        return Ok(None);
+    };
+    let (driver, handle) = volume
+        .spec
+        .and_then(|spec| spec.csi)
+        .map(|csi| (csi.driver, csi.volume_handle))
+        .unwrap_or_default();
+    let handle = identifier(handle.as_bytes(), MAX_ID_BYTES);
+    Ok(Some(PodVolume {
+        name: pv,
+        claim: name.to_owned(),
+        claim_uid: claim.uid().unwrap_or_default(),
+        driver,
+        handle,
+    }))
+}
+
+impl NodeWatch {
+    pub fn start(
+        kubernetes: Kubernetes,
+        node: String,
+        health: &Arc<Health>,
+        observe: impl Fn(Observation) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        observe(Observation::PodsAwaited);
+        let inquirer = Inquirer::new(kubernetes.clone(), node.clone());
+        let watch = Arc::new(Self {
+            kubernetes,
+            node,
+            inquirer,
+            state: Mutex::default(),
+            observe: Box::new(observe),
+        });
+        let client = || watch.kubernetes.client.clone();
+        let (pods, csi_node) = (watch.clone(), watch.clone());
+        let own_pods = Scope::Node(format!("spec.nodeName={}", watch.node));
+        health.spawn(
+            "pod watch",
+            follow(
+                Api::all(client()),
+                own_pods,
+                |pod: &core::Pod| pod.uid().unwrap_or_default(),
+                move |change| pods.pod_changed(change),
+            ),
+        );
+        let own = Scope::Node(format!("metadata.name={}", watch.node));
+        health.spawn(
+            "CSINode watch",
+            follow(Api::all(client()), own, CSINode::name_any, move |change| {
+                csi_node.csi_node_changed(change)
+            }),
+        );
+        health.spawn("API check", watch.kubernetes.clone().keep_checking());
+        watch
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn pods(&self) -> Vec<Pod> {
+        self.state().pods.values().cloned().collect()
+    }
+
+    pub fn remembered_volumes(&self) -> Vec<api::Volume> {
+        self.state().remembered.values().cloned().collect()
+    }
+
+    pub fn forget_volumes(&self, keep: impl Fn(&api::Volume) -> bool) {
+        let State { remembered, pods, .. } = &mut *self.state();
+        remembered.retain(|(_, handle), volume| {
+            keep(volume) || pods.values().flat_map(Pod::volumes).any(|own| own.handle == *handle)
+        });
+    }
+
+    fn csi_node_changed(self: &Arc<Self>, change: Change<CSINode>) {
+        let had_one = self.state().has_csi_node;
+        match change {
+            Change::Set { object, .. } => {
+                self.state().has_csi_node = Some(true);
+                self.kubernetes.complain("node", None);
+                (self.observe)(Observation::DriversListed {
+                    drivers: object.spec.drivers.into_iter().map(|driver| driver.name).collect(),
+                });
+            }
+            Change::Listed if had_one.is_some() => {}
+            Change::Listed | Change::Removed { .. } => {
+                self.state().has_csi_node = Some(false);
+                tokio::spawn(self.clone().look_for_node());
+            }
+        }
+    }
+
+    /// With no CSINode, either no driver is registered or the agent has the wrong name.
+    async fn look_for_node(self: Arc<Self>) {
+        while self.state().has_csi_node == Some(false) {
+            match self.kubernetes.get::<core::Node>(&self.node).await {
+                Ok(Some(_)) if self.state().has_csi_node == Some(false) => {
+                    self.kubernetes.complain("node", None);
+                    return (self.observe)(Observation::DriversListed { drivers: Vec::new() });
+                }
+                Ok(None) => self.kubernetes.complain(
+                    "node",
+                    Some(format!("has no node {}: give its name with --node-name", self.node)),
+                ),
+                _ => {}
+            }
+            tokio::time::sleep(jittered(LOOK_FOR_NODE_EVERY)).await;
+        }
+    }
+
+    fn pod_changed(self: &Arc<Self>, change: Change<core::Pod>) {
+        let mut state = self.state();
+        match change {
+            Change::Listed => (self.observe)(Observation::PodsListed),
+            Change::Removed { key } => {
+                let gone = state.pods.remove(&key).map(|pod| Pod { state: PodState::Gone, ..pod });
+                gone.into_iter().for_each(|pod| {
+                    (self.observe)(Observation::PodSeen { pod: pod.into(), age: Duration::ZERO })
+                });
+            }
+            Change::Set { key, object, live } => {
+                let mut pod = summary(&object);
+                match state.pods.get(&key) {
+                    Some(known) if known.state == pod.state => return,
+                    Some(known) => pod.volumes.clone_from(&known.volumes),
+                    None => match volumes_of(&object) {
+                        (claims, inline) if claims.is_empty() => pod.volumes = Some(inline),
+                        (claims, inline) => {
+                            drop(tokio::spawn(self.clone().look_up(pod.clone(), claims, inline)))
+                        }
+                    },
+                }
+                state.pods.insert(key, pod.clone());
+                // The node's own clock is finer than the API's, and cannot be skewed against itself.
+                let age = if live { Duration::ZERO } else { scheduled_for(&object) };
+                (self.observe)(Observation::PodSeen { pod: pod.into(), age });
+            }
+        }
+    }
+
+    /// A claim cannot be deleted or bound anew while a pod uses it, so other pods serve as the cache.
+    async fn look_up(
+        self: Arc<Self>,
+        pod: Pod,
+        mut claims: Vec<String>,
+        mut volumes: Vec<PodVolume>,
+    ) {
+        let (mut backoff, mut reported) = (Backoff::new(), None);
+        loop {
+            let mut has_failed = false;
+            for claim in std::mem::take(&mut claims) {
+                let cached = {
+                    let state = self.state();
+                    let others = state.pods.values().filter(|other| {
+                        other.namespace == pod.namespace && other.state < PodState::Leaving
+                    });
+                    others.flat_map(Pod::volumes).find(|volume| volume.claim == claim).cloned()
+                };
+                let found = match cached {
+                    Some(volume) => Ok(Some(volume)),
+                    None => look_up_claim(&self.kubernetes, &pod.namespace, &claim).await,
+                };
+                has_failed |= found.is_err();
+                match found {
+                    Ok(Some(volume)) => volumes.push(volume),
+                    _ => claims.push(claim),
+                }
+            }
+            let is_news = !has_failed && reported.replace(volumes.len()) != Some(volumes.len());
+            let Some(state) = self.looked_up(&pod.uid, is_news.then_some(&volumes)) else { return };
+            if claims.is_empty() || (!has_failed && state != PodState::Waiting) {
+                return;
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Returns the pod's state, unless it has gone.
+    fn looked_up(&self, uid: &str, volumes: Option<&Vec<PodVolume>>) -> Option<PodState> {
+        let State { pods, remembered, .. } = &mut *self.state();
+        let pod = pods.get_mut(uid)?;
+        if let Some(volumes) = volumes {
+            pod.volumes = Some(volumes.clone());
+            for volume in volumes
+                .iter()
+                .filter(|volume| !volume.claim.is_empty() && !volume.driver.is_empty())
+            {
+                if remembered.len() >= MAX_REMEMBERED {
+                    remembered.pop_first();
+                }
+                remembered
+                    .insert((volume.driver.clone(), volume.handle.clone()), pod.names(volume));
+            }
+            (self.observe)(Observation::PodSeen { pod: pod.clone().into(), age: Duration::ZERO });
+        }
+        Some(pod.state)
+    }
+
+    /// If the API does not answer, the engine asks again at its next look.
+    pub async fn inquire(self: Arc<Self>, pod: Pod) {
+        if !self.state().inquiring.insert(pod.uid.clone()) {
+            return;
+        }
+        let inquiries = self.inquirer.about(&pod).await;
+        self.state().inquiring.remove(&pod.uid);
+        if let Ok(inquiries) = inquiries {
+            (self.observe)(Observation::PodInquired { uid: pod.uid, inquiries });
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Posts Kubernetes Events: few, slowly, and again when the API has been away.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::Backoff;
+use super::client::{Kubernetes, Pace};
+use super::posted::{Note, RESOLVED, short_hash};
+use crate::model::loss::Loss;
+use crate::model::workload::ObjectKind;
+use crate::report::health::Health;
+use crate::report::metrics::Metrics;
+
+/// A second, after a burst.
+pub const NODE_WRITES: (u32, u32) = (2, 25);
+pub const CLUSTER_WRITES: (u32, u32) = (5, 50);
+const MAX_QUEUED: usize = 2048;
+const MAX_NAME_BYTES: usize = 200;
+/// Of one object's volumes with one cause.
+const MAX_AGGREGATED: usize = 32;
+
+pub struct Poster {
+    kubernetes: Kubernetes,
+    instance: String,
+    metrics: Arc<Metrics>,
+    queue: Mutex<VecDeque<Note>>,
+    bell: Notify,
+}
+
+impl Poster {
+    pub fn start(
+        kubernetes: Kubernetes,
+        instance: String,
+        pace: (u32, u32),
+        health: &Arc<Health>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        let poster = Arc::new(Self {
+            kubernetes,
+            instance,
+            metrics,
+            queue: Mutex::default(),
+            bell: Notify::new(),
+        });
+        health.spawn("Event poster", poster.clone().run(Pace::new(pace)));
+        poster
+    }
+
+    fn queue(&self) -> MutexGuard<'_, VecDeque<Note>> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What is still waiting to be said of the same incident is no longer news.
+    pub fn post(&self, note: Note) {
+        let mut queue = self.queue();
+        queue.retain(|waiting| {
+            waiting.object != note.object || waiting.annotation.0 != note.annotation.0
+        });
+        if queue.len() >= MAX_QUEUED {
+            return self.metrics.lost(Loss::KubernetesEvent, 1);
+        }
+        if !note.only_withdraws {
+            queue.push_back(note);
+            self.bell.notify_one();
+        }
+    }
+
+    async fn run(self: Arc<Self>, pace: Pace) {
+        loop {
+            if self.queue().is_empty() {
+                self.bell.notified().await;
+                continue;
+            }
+            pace.turn().await;
+            let notes = self.next_batch();
+            let mut backoff = Backoff::new();
+            while let Some(Err(error)) = match notes.last() {
+                Some(last) => Some(self.write(last, &notes).await),
+                None => None,
+            } {
+                let kube::Error::Api(status) = &error else {
+                    backoff.pause().await;
+                    continue;
+                };
+                let lacks_right = status.is_forbidden() && status.message.contains("cannot");
+                if lacks_right {
+                    self.kubernetes.complain(
+                        "create events",
+                        Some("forbids writing Events: grant it to this ServiceAccount".to_owned()),
+                    );
+                } else if status.code < 500 && ![401, 429].contains(&status.code) {
+                    tracing::debug!("an Event was refused: {error}");
+                    self.metrics.lost(Loss::KubernetesEvent, 1);
+                    break;
+                }
+                backoff.pause().await;
+            }
+        }
+    }
+
+    /// The first note, and the others for its object and reason.
+    fn next_batch(&self) -> Vec<Note> {
+        let mut queue = self.queue();
+        let mut batch: Vec<Note> = queue.pop_front().into_iter().collect();
+        queue.retain(|note| {
+            let joins = batch.len() < MAX_AGGREGATED
+                && batch[0].object == note.object
+                && batch[0].reason == note.reason;
+            batch.extend(joins.then(|| note.clone()));
+            !joins
+        });
+        batch
+    }
+
+    /// The Event's name follows from its object and reason, so a restart does not double it.
+    async fn write(&self, last: &Note, notes: &[Note]) -> kube::Result<()> {
+        let object = &last.object;
+        let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+        let api: Api<Event> = Api::namespaced(self.kubernetes.client.clone(), namespace);
+        let stem = object.name[..object.name.floor_char_boundary(MAX_NAME_BYTES)]
+            .trim_end_matches(['.', '-']);
+        let name = format!("{stem}.{}", short_hash(&format!("{}/{}", object.uid, last.reason)));
+        let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let annotations: BTreeMap<_, _> =
+            notes.iter().map(|note| note.annotation.clone()).collect();
+        let group =
+            if object.kind == ObjectKind::VolumeAttachment { "storage.k8s.io/v1" } else { "v1" };
+        let event = json!({
+            "metadata": {"name": name, "annotations": annotations},
+            "involvedObject": {"apiVersion": group, "kind": format!("{:?}", object.kind), "namespace": object.namespace, "name": object.name, "uid": object.uid},
+            "type": if last.reason == RESOLVED { "Normal" } else { "Warning" },
+            "reason": last.reason,
+            "message": last.message,
+            "source": {"component": "mountscope", "host": self.instance},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        match api
+            .create(
+                &PostParams::default(),
+                &serde_json::from_value(event).map_err(kube::Error::SerdeError)?,
+            )
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                let patch = json!({"metadata": {"annotations": annotations}, "message": last.message, "lastTimestamp": now});
+                api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+            }
+            created => created.map(drop),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Follows a kind of object through restarts of the API server.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+
+use super::{Backoff, jittered};
+
+pub const PAGE: u32 = 250;
+const START_WITHIN: Duration = Duration::from_millis(600);
+/// The client library allows no longer.
+const RENEW_WITHIN: Duration = Duration::from_secs(290);
+
+pub enum Change<K> {
+    /// `live` is false for what a list brought, which may be old news.
+    Set {
+        key: String,
+        object: K,
+        live: bool,
+    },
+    Removed {
+        key: String,
+    },
+    Listed,
+}
+
+pub enum Scope {
+    /// A few objects. The server's cache answers, where etcd would scan the whole cluster's.
+    Node(String),
+    /// Many, which only etcd gives in pages.
+    Cluster(&'static str),
+}
+
+/// Never returns. `key` must stay the same for an object's life.
+pub async fn follow<K>(
+    api: Api<K>,
+    scope: Scope,
+    key: fn(&K) -> String,
+    mut take: impl FnMut(Change<K>),
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    tokio::time::sleep(jittered(START_WITHIN)).await;
+    let config = watcher::Config::default()
+        .timeout((RENEW_WITHIN - jittered(RENEW_WITHIN / 8)).as_secs() as u32);
+    let config = match &scope {
+        Scope::Node(fields) => config.fields(fields).any_semantic(),
+        Scope::Cluster("") => config.page_size(PAGE),
+        Scope::Cluster(fields) => config.fields(fields).page_size(PAGE),
+    };
+    let mut events = pin!(watcher(api, config));
+    let (mut known, mut unconfirmed) = (HashSet::new(), HashSet::new());
+    let (mut backoff, mut last_error) = (Backoff::new(), tokio::time::Instant::now());
+    while let Some(event) = events.next().await {
+        let live = matches!(event, Ok(Event::Apply(_)));
+        match event {
+            Ok(Event::Init) => unconfirmed.extend(known.drain()),
+            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                let key = key(&object);
+                known.insert(unconfirmed.take(&key).unwrap_or_else(|| key.clone()));
+                take(Change::Set { key, object, live });
+            }
+            Ok(Event::Delete(object)) => {
+                known.take(&key(&object)).into_iter().for_each(|key| take(Change::Removed { key }))
+            }
+            Ok(Event::InitDone) => {
+                std::mem::take(&mut unconfirmed)
+                    .into_iter()
+                    .for_each(|key| take(Change::Removed { key }));
+                take(Change::Listed);
+            }
+            Err(error) => {
+                tracing::debug!("a watch failed: {error}");
+                if std::mem::replace(&mut last_error, tokio::time::Instant::now()).elapsed()
+                    > Backoff::LONGEST * 3
+                {
+                    backoff = Backoff::new();
+                }
+                backoff.pause().await;
+            }
+        }
+    }
+}

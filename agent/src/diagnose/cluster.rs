@@ -1,0 +1,123 @@
+//! Causes that belong to no node's agent: claims and attachments that are stuck.
+
+use std::time::Duration;
+
+use super::{Finding, Kind, Verdict};
+use crate::model::time::spoken;
+use crate::model::words::{clip, listed};
+
+pub const CAUSES: [&str; 3] = ["provisioning_stalled", "detach_stalled", "attachment_orphaned"];
+const QUOTE_BYTES: usize = 320;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provisioner {
+    Silent,
+    Working,
+    Failing(String),
+}
+
+/// The container that provisions for a driver.
+#[derive(Clone, Debug)]
+pub struct Sidecar {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+    pub image: String,
+    pub is_running: bool,
+}
+
+pub fn provisioning_stalled(
+    driver: &str,
+    age: Duration,
+    provisioner: &Provisioner,
+    sidecar: Option<&Sidecar>,
+) -> Verdict {
+    let (state, hint) = match provisioner {
+        Provisioner::Silent => (
+            "is silent: it has posted no event on the claim".to_owned(),
+            "A sidecar that is too old for the cluster, lacks rights or cannot take its lease fails before it calls the driver.",
+        ),
+        Provisioner::Working => (
+            "has begun and not finished".to_owned(),
+            "Some backends take minutes; look at the volume's state at the provider.",
+        ),
+        Provisioner::Failing(error) => (
+            format!("is failing with \"{}\"", clip(error, QUOTE_BYTES)),
+            "Check the StorageClass's parameters, and the backend's quota and credentials.",
+        ),
+    };
+    let (place, step) = match sidecar {
+        Some(Sidecar { namespace, pod, container, image, is_running }) => (
+            format!("It is in the pod {namespace}/{pod}{}, with the image {image}.", if *is_running { "" } else { ", where it is not running" }),
+            format!("Read its log: kubectl -n {namespace} logs {pod} -c {container}"),
+        ),
+        None => (
+            "No pod with its provisioner was found.".to_owned(),
+            "Check that the driver's controller is installed, and the spelling of the StorageClass's provisioner.".to_owned(),
+        ),
+    };
+    let summary = format!(
+        "The claim has waited {} for the provisioner {driver}, which {state}. {place}",
+        spoken(age)
+    );
+    Verdict {
+        cause: CAUSES[0],
+        kind: Kind::Stalled,
+        finding: Finding::new(summary, format!("{hint} {step}")),
+    }
+}
+
+pub struct StuckAttachment<'a> {
+    pub name: &'a str,
+    pub pv: &'a str,
+    pub node: &'a str,
+    pub age: Duration,
+    pub error: Option<&'a str>,
+    /// The pods that wait for the volume on other nodes.
+    pub blocked: &'a [String],
+}
+
+impl StuckAttachment<'_> {
+    fn consequences(&self) -> String {
+        let error = self
+            .error
+            .map(|error| format!(" The attacher fails with \"{}\".", clip(error, QUOTE_BYTES)));
+        let blocked =
+            (!self.blocked.is_empty()).then(|| format!(" It blocks {}.", listed(self.blocked)));
+        blocked.into_iter().chain(error).collect()
+    }
+
+    pub fn detach_stalled(&self) -> Verdict {
+        let summary = format!(
+            "{} has not been detached from {} after {}.{}",
+            self.pv,
+            self.node,
+            spoken(self.age),
+            self.consequences()
+        );
+        let advice = match self.error {
+            Some(_) => {
+                "Mend what the storage provider objects to; the attacher tries again by itself. Do not remove the finalizer while the volume is attached."
+            }
+            None => {
+                "The attacher has not answered: check that the driver's controller and its csi-attacher sidecar are running."
+            }
+        };
+        Verdict { cause: CAUSES[1], kind: Kind::Stalled, finding: Finding::new(summary, advice) }
+    }
+
+    pub fn orphaned(&self) -> Verdict {
+        let summary = format!(
+            "{} is still attached to {}, a node that no longer exists.{}",
+            self.pv,
+            self.node,
+            self.consequences()
+        );
+        let advice = format!(
+            "Make sure at the storage provider that the machine is gone and the volume is detached. Then delete \
+             the VolumeAttachment {}, removing its finalizer if it stays. Before deleting a node, wait with mountscope drain-check.",
+            self.name
+        );
+        Verdict { cause: CAUSES[2], kind: Kind::Failed, finding: Finding::new(summary, advice) }
+    }
+}

@@ -1,0 +1,36 @@
+//! `mountscope cluster`: one unprivileged process for the whole cluster.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::service::Service;
+use crate::cluster::checks::Checks;
+use crate::cluster::client::Kubernetes;
+use crate::cluster::poster::{CLUSTER_WRITES, Poster};
+use crate::report::{Asker, Format};
+
+pub async fn run(
+    kubeconfig: Option<&Path>,
+    listen: SocketAddr,
+    stall_after: Duration,
+    format: Format,
+) -> Result<()> {
+    let mut service = Service::bind(listen, format).await?;
+    let (metrics, health) = (service.metrics.clone(), service.health.clone());
+    let kubernetes =
+        Kubernetes::connect(kubeconfig, Some((health.clone(), metrics.clone()))).await?;
+    tracing::info!(version = crate::VERSION, listen = %service.address()?, "started");
+    metrics.started("none");
+    let (asker, queries) = tokio::sync::mpsc::unbounded_channel();
+    service.serve(Asker(Arc::new(move |query| drop(asker.send(query)))));
+    let poster = Poster::start(kubernetes.clone(), String::new(), CLUSTER_WRITES, &health, metrics);
+    let checks = Checks::new(kubernetes, stall_after, service.reporter(), poster, &health);
+    health.spawn("checks", checks.run(queries, health.clone()));
+    let outcome = service.until_stopped().await;
+    service.flush();
+    outcome
+}
