@@ -1,0 +1,42 @@
+# The agent only observes, so its own troubles harm no workload, and none pages.
+{{- $who := `[[ with $labels.node ]]The agent on [[ . ]][[ else ]]The pod of mountscope cluster[[ end ]]` }}
+
+- name: MountscopeAgentDown
+  urgency: ticket
+  expr: |
+    {{- include "mountscope.held" (list . "agent" `max by (cluster, namespace, node) (up{job="mountscope"}) == 0`) | nindent 4 }}
+  runbook: alerts.md#mountscopeagentdown
+  annotations:
+    summary: "{{ $who }} cannot be scraped."
+    description: What it would report raises no alert. Its log says why it does not run.
+
+- name: MountscopeAgentsAbsent
+  urgency: ticket
+  expr: absent(up{job="mountscope", node!=""})
+  # Looking back instead would count the time before the install.
+  for: {{ .Values.alerts.hold.agent }}
+  runbook: alerts.md#mountscopeagentsabsent
+  annotations:
+    summary: Prometheus has no mountscope agent to scrape.
+    description: No agent runs, or their targets lack the labels job="mountscope" and node.
+
+- name: MountscopeAgentBlind
+  urgency: ticket
+  expr: |
+    {{- include "mountscope.held" (list . "agent" `group by (cluster, namespace, node, reason) (mountscope_blind_spots == 1)`) | nindent 4 }}
+  runbook: alerts.md#mountscopeagentblind
+  annotations:
+    summary: "{{ $who }} has a blind spot: [[ $labels.reason ]]."
+    description: Its log says what it lacks.
+
+# node_quota is the agent shedding other processes' storms, as it should.
+- name: MountscopeAgentLosingRecords
+  urgency: ticket
+  expr: |
+    {{- include "mountscope.held" (list . "agent" (printf `group by (cluster, namespace, node, stage) (
+  increase(mountscope_lost_total{stage!="node_quota"}[%s]) > 0
+)` .Values.alerts.grace)) | nindent 4 }}
+  runbook: alerts.md#mountscopeagentlosingrecords
+  annotations:
+    summary: "{{ $who }} keeps losing records: [[ $labels.stage ]]."
+    description: Its diagnoses may lack evidence. `mountscope status` says what was missed.

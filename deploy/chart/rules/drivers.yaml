@@ -1,0 +1,59 @@
+# One alert for each driver, however many volumes and nodes are affected. Only these page.
+{{- $data := printf `cause=~"%s"` (include "mountscope.dataCauses" .) }}
+{{- $stuck := include "mountscope.stuck" . }}
+{{- $lately := include "mountscope.lately" . }}
+{{- /* Grafana's templates cannot query, so only Prometheus gets the breakdown. */}}
+{{- $breakdown := "[[ $open := printf `mountscope_incidents_open{driver=%%q, %s}` $labels.driver ]][[ range printf `sort_desc(sum by (cause) (%%s))` $open | query ]][[ .Labels.cause ]]: [[ .Value ]]. [[ end ]][[ range printf `count(group by (node) (%%s) unless on (node) vector(1))` $open | query ]]Nodes: [[ .Value ]].[[ end ]]" }}
+
+- name: MountscopeDataAtRisk
+  urgency: page
+  expr: |
+    max_over_time(sum by (cluster, namespace, driver) (
+      mountscope_incidents_open{ {{- $data -}} }
+    ){{ $lately }})
+  runbook: alerts.md#mountscopedataatrisk
+  breakdown: {{ printf $breakdown $data | quote }}
+  annotations:
+    summary: 'Data is at risk on [[ $value | printf "%.0f" ]] volume(s) of [[ $labels.driver ]].'
+    description: >-
+      A pod may be writing to its node's own disk, or a volume that held data was formatted.
+      The MountscopeVolumeUnsafe alerts name each volume.
+
+- name: MountscopeDriverFailing
+  urgency: page
+  expr: |
+    max_over_time(sum by (cluster, namespace, driver) (
+      mountscope_incidents_open{ {{- $stuck -}} }
+    ){{ $lately }})
+    and on (cluster, namespace, driver) (
+      {{- include "mountscope.overdue" (list . true) | nindent 6 }}
+    )
+  runbook: alerts.md#mountscopedriverfailing
+  breakdown: {{ printf $breakdown $stuck | quote }}
+  annotations:
+    summary: '[[ $value | printf "%.0f" ]] volume operation(s) of [[ $labels.driver ]] are stuck.'
+    description: The MountscopeVolumeStuck alerts name each volume.
+
+- name: MountscopeDriverNotRegistered
+  urgency: ticket
+  expr: |
+    {{- include "mountscope.held" (list . "mount" `group by (cluster, namespace, node, driver) (
+  mountscope_driver_registered == 0 or mountscope_incidents_open{cause="driver_not_registered"}
+)`) | nindent 4 }}
+  runbook: causes.md#driver_not_registered
+  annotations:
+    summary: "[[ $labels.driver ]] is not registered on [[ $labels.node ]]."
+    description: None of its volumes can be mounted or unmounted there.
+
+- name: MountscopeAttachmentsOrphaned
+  urgency: ticket
+  expr: |
+    count by (cluster, namespace, driver) (
+      {{- include "mountscope.held" (list . "attach" `group by (cluster, namespace, driver, volume) (
+  mountscope_incident_age_seconds{cause="attachment_orphaned"}
+)`) | nindent 6 }}
+    )
+  runbook: causes.md#attachment_orphaned
+  annotations:
+    summary: '[[ $value | printf "%.0f" ]] volume(s) of [[ $labels.driver ]] are attached to nodes that no longer exist.'
+    description: Pods that need them cannot start. The MountscopeVolumeStuck alerts name each volume.

@@ -1,0 +1,75 @@
+{{/* The pieces of PromQL that rules/*.yaml share. */}}
+
+{{- define "mountscope.dataCauses" -}}
+mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe
+{{- end -}}
+
+{{- define "mountscope.stuck" -}}
+kind=~"failed|stalled", cause!~"{{ include "mountscope.dataCauses" . }}"
+{{- end -}}
+
+{{/* What a restart or a change of cause leaves the same. */}}
+{{- define "mountscope.identity" -}}
+cluster, namespace, node, driver, incident
+{{- end -}}
+
+{{/* A subquery's range that reaches back to whatever still has an alert. */}}
+{{- define "mountscope.lately" -}}
+[{{ .Values.alerts.grace }}:{{ .Values.alerts.interval }}]
+{{- end -}}
+
+{{/*
+The series of QUERY that existed for HOLD out of the last HOLD + grace. Unlike `for`, a gap does not
+start the wait again; unlike a smoothed series, a short problem is not made to look longer.
+Takes (list $ HOLD QUERY).
+*/}}
+{{- define "mountscope.held" -}}
+{{- $settings := (first .).Values.alerts -}}
+{{- $hold := get $settings.hold (index . 1) | include "mountscope.seconds" -}}
+count_over_time((
+  {{- last . | nindent 2 }}
+)[{{ include "mountscope.seconds" $settings.grace | add $hold }}s:{{ $settings.interval }}]) > {{ include "mountscope.seconds" $settings.interval | div $hold }}
+{{- end -}}
+
+{{/*
+The stuck incidents that have outlasted their hold. Each is timed by itself, so that a run of short
+ones never adds up. A hold also counts the time under causes with a shorter hold, so that a change
+of cause does not start the wait again. Takes (list $ ALSO_UNLISTED): incident_age_seconds is capped,
+and with true the incidents that it leaves out are timed as one for each node and driver.
+*/}}
+{{- define "mountscope.overdue" -}}
+{{- $root := first . -}}
+{{- $holds := $root.Values.alerts.hold -}}
+{{- $by := include "mountscope.identity" . -}}
+{{- $attach := `cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach"` -}}
+{{- $provision := `cause!="provisioning_stalled", operation!="provision"` -}}
+{{- $allBut := dict "attach" $attach "provision" $provision -}}
+{{- $clauses := list -}}
+{{- range $class := list "mount" "attach" "provision" -}}
+  {{- $hold := get $holds $class | include "mountscope.seconds" | int -}}
+  {{- if lt $hold (include "mountscope.seconds" $holds.mount | int) -}}
+    {{- fail (printf "alerts.hold.%s must be at least alerts.hold.mount" $class) -}}
+  {{- end -}}
+  {{- $matchers := include "mountscope.stuck" . -}}
+  {{- range $other, $exclusion := $allBut -}}
+    {{- if gt (get $holds $other | include "mountscope.seconds" | int) $hold -}}
+      {{- $matchers = print $matchers ", " $exclusion -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $query := printf "group by (%s) (\n  mountscope_incident_age_seconds{%s}" $by $matchers -}}
+  {{- if last $ -}}
+    {{- $query = printf "%s\n  or mountscope_incidents_open{%s}\n    unless on (instance, kind, driver, cause) mountscope_incident_age_seconds" $query $matchers -}}
+  {{- end -}}
+  {{- $clauses = include "mountscope.held" (list $root $class (print $query "\n)")) | append $clauses -}}
+{{- end -}}
+{{- join "\nor\n" $clauses -}}
+{{- end -}}
+
+{{/* One series for each recent incident, with the labels that it had last. Takes (list $ MATCHERS). */}}
+{{- define "mountscope.latest" -}}
+topk by ({{ include "mountscope.identity" . }}) (1,
+  max by ({{ include "mountscope.identity" . }}, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+    max_over_time(timestamp(mountscope_incident_age_seconds{ {{- last . -}} }){{ include "mountscope.lately" (first .) }})
+  )
+)
+{{- end -}}

@@ -1,0 +1,386 @@
+# Made from deploy/chart by `cargo xtask render`. Do not edit.
+apiVersion: 1
+groups:
+  - orgId: 1
+    name: mountscope
+    folder: "mountscope"
+    interval: 30s
+    rules:
+      - uid: mountscope-agent-down
+        title: MountscopeAgentDown
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                count_over_time((
+                  max by (cluster, namespace, node) (up{job="mountscope"}) == 0
+                )[840s:30s]) > 20
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            What it would report raises no alert. Its log says why it does not run.
+          runbook: |-
+            docs/alerts.md#mountscopeagentdown
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} cannot be scraped.
+      - uid: mountscope-agents-absent
+        title: MountscopeAgentsAbsent
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                absent(up{job="mountscope", node!=""})
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 10m
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            No agent runs, or their targets lack the labels job="mountscope" and node.
+          runbook: |-
+            docs/alerts.md#mountscopeagentsabsent
+          summary: |-
+            Prometheus has no mountscope agent to scrape.
+      - uid: mountscope-agent-blind
+        title: MountscopeAgentBlind
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                count_over_time((
+                  group by (cluster, namespace, node, reason) (mountscope_blind_spots == 1)
+                )[840s:30s]) > 20
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Its log says what it lacks.
+          runbook: |-
+            docs/alerts.md#mountscopeagentblind
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} has a blind spot: {{ $labels.reason }}.
+      - uid: mountscope-agent-losing-records
+        title: MountscopeAgentLosingRecords
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                count_over_time((
+                  group by (cluster, namespace, node, stage) (
+                    increase(mountscope_lost_total{stage!="node_quota"}[4m]) > 0
+                  )
+                )[840s:30s]) > 20
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Its diagnoses may lack evidence. `mountscope status` says what was missed.
+          runbook: |-
+            docs/alerts.md#mountscopeagentlosingrecords
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} keeps losing records: {{ $labels.stage }}.
+      - uid: mountscope-data-at-risk
+        title: MountscopeDataAtRisk
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                max_over_time(sum by (cluster, namespace, driver) (
+                  mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                )[4m:30s])
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: critical
+        annotations:
+          description: |-
+            A pod may be writing to its node's own disk, or a volume that held data was formatted. The MountscopeVolumeUnsafe alerts name each volume.
+          runbook: |-
+            docs/alerts.md#mountscopedataatrisk
+          summary: |-
+            Data is at risk on {{ $values.A.Value | printf "%.0f" }} volume(s) of {{ $labels.driver }}.
+      - uid: mountscope-driver-failing
+        title: MountscopeDriverFailing
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                max_over_time(sum by (cluster, namespace, driver) (
+                  mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                )[4m:30s])
+                and on (cluster, namespace, driver) (
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                    )
+                  )[540s:30s]) > 10
+                  or
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                    )
+                  )[720s:30s]) > 16
+                  or
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                    )
+                  )[1140s:30s]) > 30
+                )
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: critical
+        annotations:
+          description: |-
+            The MountscopeVolumeStuck alerts name each volume.
+          runbook: |-
+            docs/alerts.md#mountscopedriverfailing
+          summary: |-
+            {{ $values.A.Value | printf "%.0f" }} volume operation(s) of {{ $labels.driver }} are stuck.
+      - uid: mountscope-driver-not-registered
+        title: MountscopeDriverNotRegistered
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                count_over_time((
+                  group by (cluster, namespace, node, driver) (
+                    mountscope_driver_registered == 0 or mountscope_incidents_open{cause="driver_not_registered"}
+                  )
+                )[540s:30s]) > 10
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            None of its volumes can be mounted or unmounted there.
+          runbook: |-
+            docs/causes.md#driver_not_registered
+          summary: |-
+            {{ $labels.driver }} is not registered on {{ $labels.node }}.
+      - uid: mountscope-attachments-orphaned
+        title: MountscopeAttachmentsOrphaned
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                count by (cluster, namespace, driver) (
+                  count_over_time((
+                    group by (cluster, namespace, driver, volume) (
+                      mountscope_incident_age_seconds{cause="attachment_orphaned"}
+                    )
+                  )[720s:30s]) > 16
+                )
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Pods that need them cannot start. The MountscopeVolumeStuck alerts name each volume.
+          runbook: |-
+            docs/causes.md#attachment_orphaned
+          summary: |-
+            {{ $values.A.Value | printf "%.0f" }} volume(s) of {{ $labels.driver }} are attached to nodes that no longer exist.
+      - uid: mountscope-volume-stuck
+        title: MountscopeVolumeStuck
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                topk by (cluster, namespace, node, driver, incident) (1,
+                  max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+                    max_over_time(timestamp(mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"})[4m:30s])
+                  )
+                )
+                and on (cluster, namespace, node, driver, incident) (
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                    )
+                  )[540s:30s]) > 10
+                  or
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                    )
+                  )[720s:30s]) > 16
+                  or
+                  count_over_time((
+                    group by (cluster, namespace, node, driver, incident) (
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                    )
+                  )[1140s:30s]) > 30
+                )
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          cause: |-
+            {{ $labels.cause }}
+          description: |-
+            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+          runbook: |-
+            docs/causes.md#{{ $labels.cause }}
+          summary: |-
+            {{ $labels.cause }}: {{ $labels.operation }} {{- with $labels.volume }} of volume {{ . }}{{ end }} {{- with $labels.workload_pvc }}, claim {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.workload_pod }}, pod {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.node }}, on {{ . }}{{ end }}.
+      - uid: mountscope-volume-unsafe
+        title: MountscopeVolumeUnsafe
+        condition: B
+        data:
+          - refId: A
+            datasourceUid: "prometheus"
+            relativeTimeRange: {from: 600, to: 0}
+            model:
+              refId: A
+              instant: true
+              range: false
+              expr: |
+                topk by (cluster, namespace, node, driver, incident) (1,
+                  max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+                    max_over_time(timestamp(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"})[4m:30s])
+                  )
+                )
+                or on (cluster, namespace, node, driver, incident)
+                topk by (cluster, namespace, node, driver, incident) (1,
+                  max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+                    max_over_time(timestamp(mountscope_incident_age_seconds{kind="warning"})[4m:30s])
+                  )
+                )
+                and on (cluster, namespace, node, driver, incident)
+                count_over_time((
+                  group by (cluster, namespace, node, driver, incident) (mountscope_incident_age_seconds{kind="warning"})
+                )[540s:30s]) > 10
+          - refId: B
+            datasourceUid: __expr__
+            relativeTimeRange: {from: 0, to: 0}
+            model: {refId: B, type: math, expression: is_number($A)}
+        for: 0s
+        noDataState: OK
+        execErrState: Error
+        labels:
+          severity: warning
+        annotations:
+          cause: |-
+            {{ $labels.cause }}
+          description: |-
+            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+          runbook: |-
+            docs/causes.md#{{ $labels.cause }}
+          summary: |-
+            {{ $labels.cause }}: {{ $labels.operation }} {{- with $labels.volume }} of volume {{ . }}{{ end }} {{- with $labels.workload_pvc }}, claim {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.workload_pod }}, pod {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.node }}, on {{ . }}{{ end }}.

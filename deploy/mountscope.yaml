@@ -1,0 +1,277 @@
+# Made from deploy/chart by `cargo xtask render`. Do not edit.
+# Replace localhost/mountscope with where you pushed the image.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: mountscope
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: mountscope/templates/agent-rights.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mountscope-agent
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: agent
+---
+# Source: mountscope/templates/cluster-rights.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mountscope-cluster
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: cluster
+---
+# Source: mountscope/templates/agent-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mountscope-agent
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: agent
+rules:
+  # Which pods wait on this node. RBAC cannot limit that to one node; the agent's requests do.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # Which drivers kubelet has registered.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  # From a waiting pod to its volumes, and whether the node has them attached.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes, nodes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments, csidrivers]
+    verbs: [get]
+  # To quote kubelet's complaint, and to post the diagnosis.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create, patch]
+---
+# Source: mountscope/templates/cluster-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mountscope-cluster
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: cluster
+rules:
+  # Pending claims, nodes that are gone, and the pods that wait or provision.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  # From an attachment to its claim, and from a claim to its provisioner.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  # To quote a provisioner's complaint, and to post the diagnosis.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create, patch]
+---
+# Source: mountscope/templates/agent-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: mountscope-agent
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mountscope-agent}
+subjects:
+  - {kind: ServiceAccount, name: mountscope-agent, namespace: "mountscope"}
+---
+# Source: mountscope/templates/cluster-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: mountscope-cluster
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: cluster
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mountscope-cluster}
+subjects:
+  - {kind: ServiceAccount, name: mountscope-cluster, namespace: "mountscope"}
+---
+# Source: mountscope/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: mountscope-agent
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: mountscope
+      app.kubernetes.io/instance: "mountscope"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: mountscope
+        app.kubernetes.io/name: mountscope
+    spec:
+      serviceAccountName: mountscope-agent
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      # kubelet's folder and the plugins' mounts are reached through /proc. There is no hostPath,
+      # whose copy of a volume's mount could keep that volume from being detached.
+      hostPID: true
+      containers:
+        - name: agent
+          args:
+            - run
+            - --kubernetes=on
+            - --stall-after=30s
+            - --evidence=full
+          securityContext:
+            # To load eBPF programs, mount tracefs for itself, look into other processes' /proc,
+            # and read /dev/kmsg and /sys, which the runtime gives to a privileged container.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: api-socket, mountPath: /run/mountscope}
+          image: "localhost/mountscope:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 9847}
+          # Five minutes, for a node that is busy starting everything else.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 48Mi
+          env:
+            # An address alone means port 9847, in an IPv4 cluster and an IPv6 one alike.
+            - name: MOUNTSCOPE_LISTEN
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - name: MOUNTSCOPE_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+      volumes:
+        - name: api-socket
+          emptyDir: {}
+---
+# Source: mountscope/templates/cluster.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mountscope-cluster
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/name: mountscope
+    app.kubernetes.io/instance: "mountscope"
+    app.kubernetes.io/component: cluster
+spec:
+  # A second would count every incident twice.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: mountscope
+      app.kubernetes.io/instance: "mountscope"
+      app.kubernetes.io/component: cluster
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: cluster
+        app.kubernetes.io/instance: mountscope
+        app.kubernetes.io/name: mountscope
+    spec:
+      serviceAccountName: mountscope-cluster
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: cluster
+          args:
+            - cluster
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          image: "localhost/mountscope:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 9847}
+          # Five minutes, for a node that is busy starting everything else.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 48Mi
+          env:
+            # An address alone means port 9847, in an IPv4 cluster and an IPv6 one alike.
+            - name: MOUNTSCOPE_LISTEN
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}

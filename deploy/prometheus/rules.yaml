@@ -1,0 +1,224 @@
+# Made from deploy/chart by `cargo xtask render`. Do not edit.
+groups:
+  - name: mountscope
+    interval: 30s
+    rules:
+      - alert: MountscopeAgentDown
+        expr: |
+          count_over_time((
+            max by (cluster, namespace, node) (up{job="mountscope"}) == 0
+          )[840s:30s]) > 20
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            What it would report raises no alert. Its log says why it does not run.
+          runbook: |-
+            docs/alerts.md#mountscopeagentdown
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} cannot be scraped.
+      - alert: MountscopeAgentsAbsent
+        expr: |
+          absent(up{job="mountscope", node!=""})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            No agent runs, or their targets lack the labels job="mountscope" and node.
+          runbook: |-
+            docs/alerts.md#mountscopeagentsabsent
+          summary: |-
+            Prometheus has no mountscope agent to scrape.
+      - alert: MountscopeAgentBlind
+        expr: |
+          count_over_time((
+            group by (cluster, namespace, node, reason) (mountscope_blind_spots == 1)
+          )[840s:30s]) > 20
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Its log says what it lacks.
+          runbook: |-
+            docs/alerts.md#mountscopeagentblind
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} has a blind spot: {{ $labels.reason }}.
+      - alert: MountscopeAgentLosingRecords
+        expr: |
+          count_over_time((
+            group by (cluster, namespace, node, stage) (
+              increase(mountscope_lost_total{stage!="node_quota"}[4m]) > 0
+            )
+          )[840s:30s]) > 20
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Its diagnoses may lack evidence. `mountscope status` says what was missed.
+          runbook: |-
+            docs/alerts.md#mountscopeagentlosingrecords
+          summary: |-
+            {{ with $labels.node }}The agent on {{ . }}{{ else }}The pod of mountscope cluster{{ end }} keeps losing records: {{ $labels.stage }}.
+      - alert: MountscopeDataAtRisk
+        expr: |
+          max_over_time(sum by (cluster, namespace, driver) (
+            mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+          )[4m:30s])
+        labels:
+          severity: critical
+        annotations:
+          description: |-
+            {{ $open := printf `mountscope_incidents_open{driver=%q, cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}` $labels.driver }}{{ range printf `sort_desc(sum by (cause) (%s))` $open | query }}{{ .Labels.cause }}: {{ .Value }}. {{ end }}{{ range printf `count(group by (node) (%s) unless on (node) vector(1))` $open | query }}Nodes: {{ .Value }}.{{ end }} A pod may be writing to its node's own disk, or a volume that held data was formatted. The MountscopeVolumeUnsafe alerts name each volume.
+          runbook: |-
+            docs/alerts.md#mountscopedataatrisk
+          summary: |-
+            Data is at risk on {{ $value | printf "%.0f" }} volume(s) of {{ $labels.driver }}.
+      - alert: MountscopeDriverFailing
+        expr: |
+          max_over_time(sum by (cluster, namespace, driver) (
+            mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+          )[4m:30s])
+          and on (cluster, namespace, driver) (
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                  unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+              )
+            )[540s:30s]) > 10
+            or
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                  unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+              )
+            )[720s:30s]) > 16
+            or
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                  unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+              )
+            )[1140s:30s]) > 30
+          )
+        labels:
+          severity: critical
+        annotations:
+          description: |-
+            {{ $open := printf `mountscope_incidents_open{driver=%q, kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}` $labels.driver }}{{ range printf `sort_desc(sum by (cause) (%s))` $open | query }}{{ .Labels.cause }}: {{ .Value }}. {{ end }}{{ range printf `count(group by (node) (%s) unless on (node) vector(1))` $open | query }}Nodes: {{ .Value }}.{{ end }} The MountscopeVolumeStuck alerts name each volume.
+          runbook: |-
+            docs/alerts.md#mountscopedriverfailing
+          summary: |-
+            {{ $value | printf "%.0f" }} volume operation(s) of {{ $labels.driver }} are stuck.
+      - alert: MountscopeDriverNotRegistered
+        expr: |
+          count_over_time((
+            group by (cluster, namespace, node, driver) (
+              mountscope_driver_registered == 0 or mountscope_incidents_open{cause="driver_not_registered"}
+            )
+          )[540s:30s]) > 10
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            None of its volumes can be mounted or unmounted there.
+          runbook: |-
+            docs/causes.md#driver_not_registered
+          summary: |-
+            {{ $labels.driver }} is not registered on {{ $labels.node }}.
+      - alert: MountscopeAttachmentsOrphaned
+        expr: |
+          count by (cluster, namespace, driver) (
+            count_over_time((
+              group by (cluster, namespace, driver, volume) (
+                mountscope_incident_age_seconds{cause="attachment_orphaned"}
+              )
+            )[720s:30s]) > 16
+          )
+        labels:
+          severity: warning
+        annotations:
+          description: |-
+            Pods that need them cannot start. The MountscopeVolumeStuck alerts name each volume.
+          runbook: |-
+            docs/causes.md#attachment_orphaned
+          summary: |-
+            {{ $value | printf "%.0f" }} volume(s) of {{ $labels.driver }} are attached to nodes that no longer exist.
+      - alert: MountscopeVolumeStuck
+        expr: |
+          topk by (cluster, namespace, node, driver, incident) (1,
+            max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+              max_over_time(timestamp(mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"})[4m:30s])
+            )
+          )
+          and on (cluster, namespace, node, driver, incident) (
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+              )
+            )[540s:30s]) > 10
+            or
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+              )
+            )[720s:30s]) > 16
+            or
+            count_over_time((
+              group by (cluster, namespace, node, driver, incident) (
+                mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+              )
+            )[1140s:30s]) > 30
+          )
+        labels:
+          severity: warning
+          # An empty label is dropped from the alert's identity. Annotations still get its value.
+          cause: ""
+          kind: ""
+          pod: ""
+          workload_pod: ""
+        annotations:
+          cause: |-
+            {{ $labels.cause }}
+          description: |-
+            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+          runbook: |-
+            docs/causes.md#{{ $labels.cause }}
+          summary: |-
+            {{ $labels.cause }}: {{ $labels.operation }} {{- with $labels.volume }} of volume {{ . }}{{ end }} {{- with $labels.workload_pvc }}, claim {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.workload_pod }}, pod {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.node }}, on {{ . }}{{ end }}.
+      - alert: MountscopeVolumeUnsafe
+        expr: |
+          topk by (cluster, namespace, node, driver, incident) (1,
+            max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+              max_over_time(timestamp(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"})[4m:30s])
+            )
+          )
+          or on (cluster, namespace, node, driver, incident)
+          topk by (cluster, namespace, node, driver, incident) (1,
+            max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
+              max_over_time(timestamp(mountscope_incident_age_seconds{kind="warning"})[4m:30s])
+            )
+          )
+          and on (cluster, namespace, node, driver, incident)
+          count_over_time((
+            group by (cluster, namespace, node, driver, incident) (mountscope_incident_age_seconds{kind="warning"})
+          )[540s:30s]) > 10
+        labels:
+          severity: warning
+          # An empty label is dropped from the alert's identity. Annotations still get its value.
+          cause: ""
+          kind: ""
+          pod: ""
+          workload_pod: ""
+        annotations:
+          cause: |-
+            {{ $labels.cause }}
+          description: |-
+            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+          runbook: |-
+            docs/causes.md#{{ $labels.cause }}
+          summary: |-
+            {{ $labels.cause }}: {{ $labels.operation }} {{- with $labels.volume }} of volume {{ . }}{{ end }} {{- with $labels.workload_pvc }}, claim {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.workload_pod }}, pod {{ $labels.workload_namespace }}/{{ . }}{{ end }} {{- with $labels.node }}, on {{ . }}{{ end }}.
