@@ -1,0 +1,130 @@
+//! From a real fault to the alert, and from the alert to the diagnosis.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use test_node::cluster::{CsiDriver, NODE};
+use test_node::lab::eventually;
+use test_node::lab::http::text;
+use test_node::process::run;
+
+use crate::rig::{DRIVER, NAMESPACE, RUNBOOKS, Rig, blank_volume, workload};
+
+/// Does what the alert tells its reader to do, and expects that to name the cause.
+fn follow_the_advice(rig: &Rig, alert: &Value, cause: &str) -> Result<()> {
+    let annotations = &alert["annotations"];
+    ensure!(annotations["runbook_url"] == format!("{RUNBOOKS}/causes.md#{cause}"), "{alert}");
+    let (_, command) =
+        text(&annotations["description"]).split_once("run: ").context("no advice")?;
+    let words: Vec<_> = command.split(' ').collect();
+    let answer = match words.split_first() {
+        Some((&"kubectl", args)) => rig.cluster.kubectl(args)?,
+        // In place of the reader's laptop. The agent's account may list Events too.
+        _ => {
+            let no_agent = ["--api-socket", "/run/mountscope/none.sock"];
+            rig.kubectl(
+                &[&["exec", &rig.ready_pod("agent")?, "--"], &words[..], &no_agent].concat(),
+            )?
+        }
+    };
+    ensure!(answer.contains(cause), "{command} says: {answer}");
+    Ok(())
+}
+
+pub fn a_failing_mount_is_diagnosed_and_alerts_until_it_is_fixed(rig: &Rig) -> Result<()> {
+    let (cluster, prometheus, cause) = (&rig.cluster, &rig.prometheus, "unformatted_read_only");
+    let volume = blank_volume(cluster, "blank")?.flag("ro");
+    let (claim, pod) = workload(cluster, "shop", DRIVER, volume)?;
+    cluster.api.await_event(&pod.object, "UnformattedReadOnly", claim.volume.device())?;
+    let explain = ["exec", &rig.ready_pod("agent")?, "--", "mountscope", "explain", "shop/shop-0"];
+    let explanation = rig.kubectl(&explain)?;
+    ensure!(explanation.contains(cause) && explanation.contains("blkid"), "{explanation}");
+
+    let page = json!({"alertname": "MountscopeDriverFailing", "driver": DRIVER, "namespace": NAMESPACE, "severity": "critical"});
+    let paged = prometheus.await_alert(&page)?;
+    let counts = format!("{cause}: 1. Nodes: 1.");
+    ensure!(paged["labels"] == page, "{paged}");
+    ensure!(text(&paged["annotations"]["description"]).starts_with(&counts), "{paged}");
+    let ticket = prometheus.await_alert(&json!({
+        "alertname": "MountscopeVolumeStuck",
+        "severity": "warning",
+        "node": NODE,
+        "driver": DRIVER,
+        "operation": "stage",
+        "volume": claim.volume.id,
+        "workload_namespace": "shop",
+        "workload_pvc": claim.object.name,
+    }))?;
+    let summary = text(&ticket["annotations"]["summary"]);
+    ensure!([cause, "shop/shop-0", NODE].iter().all(|it| summary.contains(it)), "{summary}");
+    follow_the_advice(rig, &ticket, cause)?;
+
+    run(Command::new("mkfs.ext4").args(["-q", claim.volume.device()]))?;
+    cluster.await_running(&pod)?;
+    prometheus.await_no_alert(&json!({"driver": DRIVER}))?;
+    cluster.remove(&pod)
+}
+
+pub fn a_publish_that_mounts_nothing_pages(rig: &Rig) -> Result<()> {
+    let (cluster, prometheus) = (&rig.cluster, &rig.prometheus);
+    let driver = CsiDriver::new("hollow.example.org").install(cluster)?.name;
+    let volume = blank_volume(cluster, "hollow")?.quirk(|it| it.publish_mounts_nothing = true);
+    let (_claim, pod) = workload(cluster, "hollow", &driver, volume)?;
+    let page =
+        json!({"alertname": "MountscopeDataAtRisk", "driver": driver, "severity": "critical"});
+    prometheus.await_alert(&page)?;
+    let ticket = json!({"alertname": "MountscopeVolumeUnsafe", "workload_namespace": "hollow"});
+    follow_the_advice(rig, &prometheus.await_alert(&ticket)?, "mount_missing")?;
+
+    cluster.remove(&pod)?;
+    prometheus.await_no_alert(&json!({"driver": driver}))
+}
+
+pub fn a_driver_that_is_gone_alerts(rig: &Rig) -> Result<()> {
+    let (cluster, prometheus) = (&rig.cluster, &rig.prometheus);
+    let driver = CsiDriver::new("fickle.example.org").install(cluster)?;
+    let (_claim, pod) =
+        workload(cluster, "fickle", &driver.name, blank_volume(cluster, "fickle")?)?;
+    cluster.await_running(&pod)?;
+    driver.stop(cluster)?;
+    let alert =
+        json!({"alertname": "MountscopeDriverNotRegistered", "driver": driver.name, "node": NODE});
+    prometheus.await_alert(&alert)?;
+
+    driver.run(cluster)?;
+    // A second mount, so that there is a latency to show.
+    let volume = blank_volume(cluster, "second")?;
+    let (_second_claim, second) = workload(cluster, "second", &driver.name, volume)?;
+    cluster.await_running(&second)?;
+    prometheus.await_no_alert(&json!({"driver": driver.name}))?;
+    cluster.remove(&second)?;
+    cluster.remove(&pod)
+}
+
+pub fn an_orphaned_attachment_alerts(rig: &Rig) -> Result<()> {
+    let (cluster, prometheus, cause) = (&rig.cluster, &rig.prometheus, "attachment_orphaned");
+    let driver = CsiDriver::attaching("attaching.example.org");
+    driver.declare(cluster)?;
+    let node = cluster.add_phantom_node("deleted-worker")?;
+    let tenant = cluster.tenant("orphan")?;
+    let claim = tenant.claim(&driver.name, blank_volume(cluster, "orphan")?)?;
+    let pod = tenant.pod_on(&node.name, "first", &[&claim.object])?;
+    let attachment = cluster.attachment(&claim, &node.name);
+    attachment.grant()?;
+    cluster.api.await_event(&pod.object, "SuccessfulAttachVolume", "")?;
+    cluster.api.delete(&node)?;
+    cluster.api.force_delete(&pod.object)?;
+
+    let alert = |name: &str| json!({"alertname": name, "driver": driver.name});
+    prometheus.await_alert(&alert("MountscopeAttachmentsOrphaned"))?;
+    let ticket = eventually::some("an alert with the cause", || {
+        let tickets = prometheus.alerts(&alert("MountscopeVolumeStuck"))?;
+        Ok(tickets.into_iter().find(|it| it["annotations"]["cause"] == cause))
+    })?;
+    ensure!(ticket["labels"]["node"].is_null(), "it blames the node of the checks: {ticket}");
+    follow_the_advice(rig, &ticket, cause)?;
+
+    attachment.release()?;
+    prometheus.await_no_alert(&json!({"driver": driver.name}))
+}

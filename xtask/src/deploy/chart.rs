@@ -1,0 +1,69 @@
+//! What the chart makes of its values.
+
+use anyhow::{Result, ensure};
+use xshell::Shell;
+
+use super::helm;
+
+const OPERATOR: &str = "--api-versions=monitoring.coreos.com/v1/PodMonitor";
+const MONITORING: [&str; 3] = ["kind: PodMonitor", "kind: PrometheusRule", "grafana_dashboard: "];
+
+/// A setting, and what it adds to the output.
+const ADDS: [(&str, &str); 11] = [
+    ("image.repository=example.org:5000/a/b", "image: \"example.org:5000/a/b:"),
+    ("image.pullSecrets={key}", "- name: \"key\""),
+    ("agent.excludeDrivers={a.example.org}", "--exclude-driver=a.example.org"),
+    ("agent.podLabels.team=storage", "team: storage"),
+    ("agent.maxUnavailable=3", "maxUnavailable: 3"),
+    ("cluster.stallAfter=2m", "--stall-after=2m"),
+    ("prometheus.labels.release=metrics", "release: metrics"),
+    ("alerts.hold.provision=1h30m", "[5640s:30s]) > 180"),
+    ("alerts.interval=15s", "interval: 20s"),
+    ("alerts.labels.team=storage", "team: storage"),
+    ("alerts.runbookBase=https://example.org/docs/", "https://example.org/docs/causes.md#{{"),
+];
+
+/// A setting, and what it takes away.
+const REMOVES: [(&str, &str); 3] = [
+    ("cluster.enabled=false", "mountscope-cluster"),
+    ("alerts.disabled={MountscopeAgentBlind}", "MountscopeAgentBlind"),
+    ("prometheus.labels=null", "release: kube-prometheus-stack"),
+];
+
+/// A mistake, and what the complaint names.
+const REFUSED: [(&str, &str); 9] = [
+    ("image.repository=", "image.repository"),
+    ("image.repository=example.org/mountscope:1.0", "repository"),
+    ("agent.stalAfter=1m", "stalAfter"),
+    ("agent.evidence=none", "evidence"),
+    ("alerts.hold.mount=5", "mount"),
+    ("alerts.hold.mount=5 minutes", "mount"),
+    ("alerts.hold.attach=1m", "alerts.hold.attach"),
+    ("alerts.grace=30s", "alerts.grace"),
+    ("alerts.disabled={MountscopeTypo}", "MountscopeTypo"),
+];
+
+pub fn check(sh: &Shell) -> Result<()> {
+    helm::command(sh, &["lint", "--strict", "--quiet", helm::EVERYTHING])?.run()?;
+    let (plain, monitored) = (helm::template(sh, &[])?, helm::template(sh, &[OPERATOR])?);
+    let version = env!("CARGO_PKG_VERSION");
+    ensure!(plain.contains(&format!(":{version}\"")), "the chart's appVersion is not {version}");
+    for part in MONITORING {
+        let follows = monitored.contains(part) && !plain.contains(part);
+        ensure!(follows, "{part} should come with the Prometheus Operator, and only with it");
+    }
+
+    let usual = helm::template(sh, &[helm::EVERYTHING])?;
+    let with = |setting| helm::template(sh, &[helm::EVERYTHING, "--set", setting]);
+    for (setting, part) in ADDS {
+        ensure!(with(setting)?.contains(part) && !usual.contains(part), "{setting} adds no {part}");
+    }
+    for (setting, part) in REMOVES {
+        ensure!(usual.contains(part) && !with(setting)?.contains(part), "{setting} leaves {part}");
+    }
+    for (setting, named) in REFUSED {
+        let complaint = with(setting).err().map(|error| error.to_string()).unwrap_or_default();
+        ensure!(complaint.contains(named), "{setting} is not refused by name: {complaint}");
+    }
+    Ok(())
+}
