@@ -184,7 +184,7 @@ groups:
           cause: |-
             {{ $labels.cause }}
           description: |-
-            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+            For the evidence and the remedy, run: {{ if not $labels.pod }}mountscope explain {{ $labels.incident }} {{- else if $labels.node }}kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -- mountscope explain {{ $labels.incident }} {{- else }}kubectl -n {{ $labels.namespace }} logs {{ $labels.pod }} | kubectl -n {{ $labels.namespace }} exec -i {{ $labels.pod }} -- mountscope explain {{ $labels.incident }} --from -{{ end }}
           runbook: |-
             docs/causes.md#{{ $labels.cause }}
           summary: |-
@@ -217,7 +217,7 @@ groups:
           cause: |-
             {{ $labels.cause }}
           description: |-
-            For the evidence and the remedy, run: {{ if not $labels.node }}mountscope explain {{ with $labels.workload_pvc }}{{ $labels.workload_namespace }}/{{ . }}{{ else }}{{ $labels.volume }}{{ end }} {{- else }}{{ with $labels.pod }}kubectl -n {{ $labels.namespace }} exec {{ . }} -- {{ end }}mountscope explain {{ $labels.incident }}{{ end }}
+            For the evidence and the remedy, run: {{ if not $labels.pod }}mountscope explain {{ $labels.incident }} {{- else if $labels.node }}kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -- mountscope explain {{ $labels.incident }} {{- else }}kubectl -n {{ $labels.namespace }} logs {{ $labels.pod }} | kubectl -n {{ $labels.namespace }} exec -i {{ $labels.pod }} -- mountscope explain {{ $labels.incident }} --from -{{ end }}
           runbook: |-
             docs/causes.md#{{ $labels.cause }}
           summary: |-

@@ -20,13 +20,15 @@
         [[- with $labels.workload_pvc ]], claim [[ $labels.workload_namespace ]]/[[ . ]][[ end ]]
         [[- with $labels.workload_pod ]], pod [[ $labels.workload_namespace ]]/[[ . ]][[ end ]]
         [[- with $labels.node ]], on [[ . ]][[ end ]].
-      # The cluster's checks have no agent to ask, so there `explain` reads the posted Events.
+      # The cluster's checks have no socket to ask, so there `explain` reads their log.
       description: >-
         For the evidence and the remedy, run:
-        [[ if not $labels.node ]]mountscope explain
-        [[ with $labels.workload_pvc ]][[ $labels.workload_namespace ]]/[[ . ]][[ else ]][[ $labels.volume ]][[ end ]]
-        [[- else ]][[ with $labels.pod ]]kubectl -n [[ $labels.namespace ]] exec [[ . ]] -- [[ end ]]mountscope explain
-        [[ $labels.incident ]][[ end ]]
+        [[ if not $labels.pod ]]mountscope explain [[ $labels.incident ]]
+        [[- else if $labels.node ]]kubectl -n [[ $labels.namespace ]] exec [[ $labels.pod ]] --
+        mountscope explain [[ $labels.incident ]]
+        [[- else ]]kubectl -n [[ $labels.namespace ]] logs [[ $labels.pod ]] |
+        kubectl -n [[ $labels.namespace ]] exec -i [[ $labels.pod ]] --
+        mountscope explain [[ $labels.incident ]] --from -[[ end ]]
 
 - name: MountscopeVolumeUnsafe
   expr: |

@@ -83,9 +83,9 @@ tests:
     input_series:
       - series: 'up{job="mountscope", instance="a", node="a"}'
         values: 1+0x40
-      - series: 'mountscope_incidents_open{instance="cluster", driver="disk", kind="stalled", cause="provisioning_stalled"}'
+      - series: 'mountscope_incidents_open{instance="cluster", driver="disk", kind="stalled", cause="provisioning_stalled", namespace="mountscope", pod="checks"}'
         values: 1+0x19 stale
-      - series: 'mountscope_incident_age_seconds{instance="cluster", driver="disk", kind="stalled", cause="provisioning_stalled", operation="provision", incident="c1", workload_namespace="shop", workload_pvc="data"}'
+      - series: 'mountscope_incident_age_seconds{instance="cluster", driver="disk", kind="stalled", cause="provisioning_stalled", operation="provision", incident="c1", namespace="mountscope", pod="checks", workload_namespace="shop", workload_pvc="data"}'
         values: 30+60x19 stale
     promql_expr_test:
       - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
@@ -103,11 +103,11 @@ tests:
       - eval_time: 15m
         alertname: MountscopeVolumeStuck
         exp_alerts:
-          - exp_labels: {severity: warning, driver: disk, incident: c1, operation: provision, workload_namespace: shop, workload_pvc: data}
+          - exp_labels: {severity: warning, namespace: mountscope, driver: disk, incident: c1, operation: provision, workload_namespace: shop, workload_pvc: data}
             exp_annotations:
               cause: "provisioning_stalled"
               summary: "provisioning_stalled: provision, claim shop/data."
-              description: "For the evidence and the remedy, run: mountscope explain shop/data"
+              description: "For the evidence and the remedy, run: kubectl -n mountscope logs checks | kubectl -n mountscope exec -i checks -- mountscope explain c1 --from -"
               runbook: "docs/causes.md#provisioning_stalled"
 
   - name: an attachment is orphaned

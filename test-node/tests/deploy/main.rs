@@ -39,6 +39,7 @@ fn one_install_diagnoses_scrapes_and_alerts() -> Result<()> {
                 &volumes::a_publish_that_mounts_nothing_pages,
                 &volumes::a_driver_that_is_gone_alerts,
                 &volumes::an_orphaned_attachment_alerts,
+                &volumes::a_claim_that_nobody_provisions_alerts,
             ],
             &[&install::the_metrics_pass_promtool, &install::the_rights_are_enough_and_no_more],
             &[&agents::lost_records_alert],

@@ -1,6 +1,6 @@
 //! The system job.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use test_node::lab::eventually;
 use test_node::lab::http::text;
@@ -8,6 +8,8 @@ use test_node::nomad::Nomad;
 use test_node::process::run;
 
 use crate::{DEPLOY, REPOSITORY, image_archive};
+
+const DRIVER: &str = "disks.example.org";
 
 pub fn is_valid_and_its_agent_finds_nomad(nomad: &Nomad) -> Result<()> {
     let ask = |args: &[&str]| run(nomad.lab.command("nomad")?.args(args));
@@ -27,9 +29,10 @@ pub fn is_valid_and_its_agent_finds_nomad(nomad: &Nomad) -> Result<()> {
         let mut checks = checks.as_object().into_iter().flatten();
         Ok(checks.any(|(_, check)| check["Status"] == "success").then_some(id))
     })?;
-    nomad.run_plugin("disks.example.org", &[])?;
+    nomad.run_plugin(DRIVER, &[])?;
     let status = ["alloc", "exec", "-i=false", &allocation, "mountscope", "status"];
-    eventually::holds("the agent to list the plugin", || Ok(ask(&status)?.contains("csi.sock")))
+    eventually::holds("the agent to list the plugin", || Ok(ask(&status)?.contains(DRIVER)))
+        .with_context(|| ask(&status).unwrap_or_default())
 }
 
 /// Docker's privileged mode asks for capabilities that not every root has.

@@ -17,17 +17,7 @@ fn follow_the_advice(rig: &Rig, alert: &Value, cause: &str) -> Result<()> {
     ensure!(annotations["runbook_url"] == format!("{RUNBOOKS}/causes.md#{cause}"), "{alert}");
     let (_, command) =
         text(&annotations["description"]).split_once("run: ").context("no advice")?;
-    let words: Vec<_> = command.split(' ').collect();
-    let answer = match words.split_first() {
-        Some((&"kubectl", args)) => rig.cluster.kubectl(args)?,
-        // In place of the reader's laptop. The agent's account may list Events too.
-        _ => {
-            let no_agent = ["--api-socket", "/run/mountscope/none.sock"];
-            rig.kubectl(
-                &[&["exec", &rig.ready_pod("agent")?, "--"], &words[..], &no_agent].concat(),
-            )?
-        }
-    };
+    let answer = run(rig.cluster.client("sh")?.args(["-c", command]))?;
     ensure!(answer.contains(cause), "{command} says: {answer}");
     Ok(())
 }
@@ -124,7 +114,29 @@ pub fn an_orphaned_attachment_alerts(rig: &Rig) -> Result<()> {
     })?;
     ensure!(ticket["labels"]["node"].is_null(), "it blames the node of the checks: {ticket}");
     follow_the_advice(rig, &ticket, cause)?;
+    // The alert names the claim, so its owner may ask about that, with only the API at hand.
+    let mut explain = vec!["exec", "daemonset/mountscope-agent", "--", "mountscope", "explain"];
+    explain.extend(["orphan/claim-orphan", "--api-socket=/run/mountscope/none.sock"]);
+    let of_claim = rig.kubectl(&explain).unwrap_or_else(|error| error.to_string());
 
     attachment.release()?;
-    prometheus.await_no_alert(&json!({"driver": driver.name}))
+    prometheus.await_no_alert(&json!({"driver": driver.name}))?;
+    ensure!(!of_claim.contains("HEALTHY"), "the alert's claim is called healthy: {of_claim}");
+    Ok(())
+}
+
+pub fn a_claim_that_nobody_provisions_alerts(rig: &Rig) -> Result<()> {
+    let (cluster, prometheus, provisioner) = (&rig.cluster, &rig.prometheus, "silent.example.org");
+    cluster.api.create(&json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": provisioner},
+        "provisioner": provisioner,
+    }))?;
+    let claim = cluster.tenant("hopeful")?.pending_claim("scratch", provisioner)?;
+    let ticket = json!({"alertname": "MountscopeVolumeStuck", "workload_pvc": claim.name});
+    follow_the_advice(rig, &prometheus.await_alert(&ticket)?, "provisioning_stalled")?;
+
+    cluster.api.delete(&claim)?;
+    prometheus.await_no_alert(&json!({"driver": provisioner}))
 }

@@ -24,18 +24,20 @@ const ADDS: [(&str, &str); 11] = [
 ];
 
 /// A setting, and what it takes away.
-const REMOVES: [(&str, &str); 3] = [
+const REMOVES: [(&str, &str); 4] = [
+    ("agent.priorityClassName=null", "priorityClassName"),
     ("cluster.enabled=false", "mountscope-cluster"),
     ("alerts.disabled={MountscopeAgentBlind}", "MountscopeAgentBlind"),
     ("prometheus.labels=null", "release: kube-prometheus-stack"),
 ];
 
 /// A mistake, and what the complaint names.
-const REFUSED: [(&str, &str); 9] = [
+const REFUSED: [(&str, &str); 10] = [
     ("image.repository=", "image.repository"),
     ("image.repository=example.org/mountscope:1.0", "repository"),
     ("agent.stalAfter=1m", "stalAfter"),
     ("agent.evidence=none", "evidence"),
+    ("prometheus.labels.release=metrics.", "release"),
     ("alerts.hold.mount=5", "mount"),
     ("alerts.hold.mount=5 minutes", "mount"),
     ("alerts.hold.attach=1m", "alerts.hold.attach"),
