@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::sink::Sink;
 use super::sockets::{Sockets, Use};
-use crate::model::csi::{Code, Outcome, Request};
+use crate::model::csi::{Code, Outcome, Request, UNKNOWN_METHOD};
 use crate::model::loss::Loss;
 use crate::model::observation::{CallBegan, CallId, Observation, PluginId, Process};
 use crate::model::time::Moment;
-use crate::wire::{Body, End, Rpc, Side, messages};
+use crate::wire::{Body, End, Method, Rpc, Side, messages};
 
 const MESSAGE_BYTES: usize = 2048;
 const GET_INFO: &str = "/pluginregistration.Registration/GetInfo";
@@ -28,6 +28,7 @@ struct Open {
     /// The caller's clock started before the request was written.
     near_deadline: Option<Moment>,
     unreadable: bool,
+    hides_secrets: bool,
 }
 
 /// The socket, method and volume: what a proxy's call has in common with the one it passes on.
@@ -74,23 +75,33 @@ impl Calls {
         sink: &mut Sink,
     ) -> Result<(), Unwanted> {
         match rpc {
-            Rpc::Began { stream, path, timeout, body } => match messages::csi_method(&path) {
-                Some(method) => {
-                    let near_deadline = timeout.map(|timeout| at + (timeout - timeout / 10));
-                    if let Some(open) = self.begin(at, method, &body, link, sockets, sink) {
-                        link.open.insert(stream, Open { near_deadline, ..open });
+            Rpc::Began { stream, method, timeout, body } => {
+                let is_for_csi = sockets.get(link.socket).is_some_and(|socket| socket.is_for_csi());
+                match &method {
+                    Method::Sent(path) if path == GET_INFO => link.asked_for_info = Some(stream),
+                    Method::Sent(path) if path == NOTIFY => {
+                        registration_status(at, &body, link, sink)
+                    }
+                    // Drivers serve health checks and extensions beside CSI.
+                    Method::Sent(path) if messages::csi_method(path).is_none() => {
+                        return if is_for_csi { Ok(()) } else { Err(Unwanted) };
+                    }
+                    // Probes come first on an old connection, and cannot be told from anything else.
+                    Method::Unknown { .. } if !is_for_csi && body != Body::Message(Vec::new()) => {
+                        return Err(Unwanted);
+                    }
+                    _ => {
+                        let near_deadline = timeout.map(|timeout| at + (timeout - timeout / 10));
+                        if let Some(open) = self.begin(at, &method, &body, link, sockets, sink) {
+                            link.open.insert(stream, Open { near_deadline, ..open });
+                        }
                     }
                 }
-                None if path == GET_INFO => link.asked_for_info = Some(stream),
-                None if path == NOTIFY => registration_status(at, &body, link, sink),
-                // Drivers serve health checks and extensions beside CSI.
-                None if sockets.get(link.socket).is_some_and(|socket| socket.is_for_csi()) => {}
-                None => return Err(Unwanted),
-            },
-            Rpc::Ended { stream, end } if link.asked_for_info == Some(stream) => {
+            }
+            Rpc::Ended { stream, end, .. } if link.asked_for_info == Some(stream) => {
                 plugin_info(at, &end, link, sink)
             }
-            Rpc::Ended { stream, end } => {
+            Rpc::Ended { stream, end, method } => {
                 let Some(open) = link.open.remove(&stream) else { return Ok(()) };
                 if let End::Status { body: Body::Message(reply), .. } = &end
                     && open.identity.1 == "GetPluginInfo"
@@ -99,7 +110,10 @@ impl Calls {
                     sockets.named(at, link.socket, driver, sink);
                 }
                 let trusted_again = open.unreadable && matches!(end, End::Status { .. });
+                let inferred =
+                    method.is_some() || matches!(end, End::Status { inferred: true, .. });
                 let outcome = match end {
+                    End::Unseen => Outcome::Unseen,
                     // Some servers answer for themselves when the deadline passes.
                     End::Status { code: Code::CANCELED | Code::DEADLINE_EXCEEDED, .. }
                         if open.is_due(at) =>
@@ -115,7 +129,7 @@ impl Calls {
                     }
                     End::Reset { by } => open.cut_short(at, by),
                 };
-                self.end(at, open, outcome, sink);
+                self.end(at, open, outcome, method, inferred, sink);
                 if trusted_again {
                     sockets.distrust(link.socket, at, sink);
                 }
@@ -127,7 +141,7 @@ impl Calls {
     fn begin(
         &mut self,
         at: Moment,
-        method: &str,
+        told: &Method,
         body: &Body,
         link: &Link,
         sockets: &mut Sockets,
@@ -135,9 +149,17 @@ impl Calls {
     ) -> Option<Open> {
         let [caller, server] = link.processes;
         let plugin = link.socket;
+        let (method, layout) = match told {
+            Method::Sent(path) => messages::csi_method(path).map(|method| (method, method))?,
+            Method::Inferred(method) => (*method, *method),
+            Method::Unknown { names_path } => {
+                (UNKNOWN_METHOD, if *names_path { "NodeGetVolumeStats" } else { UNKNOWN_METHOD })
+            }
+        };
+        let hides_secrets = layout == UNKNOWN_METHOD && *body != Body::Message(Vec::new());
         let request = match body {
             Body::Message(bytes) => {
-                messages::request(method, bytes, &mut sink.redactor, plugin, at)
+                messages::request(layout, bytes, &mut sink.redactor, plugin, at)
             }
             Body::Absent => Some(Request::default()),
             Body::Unreadable => None,
@@ -145,8 +167,13 @@ impl Calls {
         let unreadable = request.is_none();
         let request = request.unwrap_or_default();
         let identity = |socket| (socket, method.to_owned(), request.volume_id.clone());
-        let mut open =
-            Open { call: None, identity: identity(plugin), near_deadline: None, unreadable };
+        let mut open = Open {
+            call: None,
+            identity: identity(plugin),
+            near_deadline: None,
+            unreadable,
+            hides_secrets,
+        };
         if caller.pid == std::process::id() {
             return Some(open);
         }
@@ -163,7 +190,9 @@ impl Calls {
                 );
             }
         }
-        sockets.carries_csi(at, plugin, sink);
+        if method != UNKNOWN_METHOD {
+            sockets.carries_csi(at, plugin, sink);
+        }
         if sockets.get(plugin)?.used_for != Use::Plugin {
             return None;
         }
@@ -183,19 +212,30 @@ impl Calls {
             method: method.to_owned(),
             caller,
             request: request.into(),
-            inferred: false,
+            inferred: matches!(told, Method::Inferred(_)),
         };
         sink.observe_call(at, Observation::CallBegan(began), unreadable);
         Some(open)
     }
 
-    fn end(&mut self, at: Moment, open: Open, outcome: Outcome, sink: &mut Sink) {
+    fn end(
+        &mut self,
+        at: Moment,
+        open: Open,
+        outcome: Outcome,
+        method: Option<&str>,
+        inferred: bool,
+        sink: &mut Sink,
+    ) {
         let Some(call) = open.call else { return };
         match self.in_flight.get_mut(&open.identity) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.in_flight.remove(&open.identity)),
         }
-        sink.observe_call(at, Observation::CallEnded { call, outcome }, open.unreadable);
+        let ended =
+            Observation::CallEnded { call, outcome, method: method.map(str::to_owned), inferred };
+        // Which of an unknown method's fields are secrets is not known either.
+        sink.observe_call(at, ended, open.unreadable || open.hides_secrets);
     }
 
     /// The connection was closed, or can no longer be read.
@@ -208,7 +248,7 @@ impl Calls {
     ) {
         for open in std::mem::take(&mut link.open).into_values() {
             let outcome = closed_by.map_or(Outcome::Unseen, |side| open.cut_short(at, side));
-            self.end(at, open, outcome, sink);
+            self.end(at, open, outcome, None, false, sink);
         }
     }
 }

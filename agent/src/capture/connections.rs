@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use mountscope_ebpf::record::{CLIENT, Connected, Transfer};
 
-use super::calls::{Calls, Link, Unwanted};
+use super::calls::{Calls, Link};
 use super::sink::{Measure, Order, Sink};
-use super::sockets::{Sockets, Use};
+use super::sockets::{Socket, Sockets, Use};
 use super::vanishing::Vanishing;
 use crate::kernel::records::Record;
 use crate::model::loss::Loss;
@@ -19,6 +19,8 @@ use crate::wire::{self, Fault, Side};
 const MAX_CONNECTIONS: usize = 4096;
 /// For unfinished requests and header blocks, of all connections together.
 const MAX_BUFFERED_BYTES: usize = 8 << 20;
+/// A connection in which no frame is found for this long is let go. No request is nearly as large.
+const MAX_SKIPPED_BYTES: usize = 2 << 20;
 /// For this long, a plugin's helpers may repeat the secrets of a request that was lost.
 const DISTRUST_AFTER_GAP: Duration = Duration::from_secs(10);
 
@@ -28,6 +30,8 @@ struct Connection {
     ends: [Option<u64>; 2],
     wire: Option<Box<wire::Connection>>,
     buffered: usize,
+    /// By each side, since it last could be decoded.
+    skipped: [usize; 2],
     /// Records that were under way when it was let go of are skipped.
     let_go: bool,
     last_active: Moment,
@@ -66,6 +70,7 @@ impl Connections {
             ends: [None; 2],
             wire: None,
             buffered: 0,
+            skipped: [0; 2],
             let_go: false,
             last_active: at,
         });
@@ -119,27 +124,43 @@ impl Connections {
         let wire = connection.wire.get_or_insert_default();
         let mut rpcs = Vec::new();
         let mut fed = wire.feed(side, transfer.offset, bytes, &mut rpcs);
+        // When the connections together hold too much, those that hold most give way.
+        let is_greedy = self.buffered > MAX_BUFFERED_BYTES
+            && wire.buffered() > MAX_BUFFERED_BYTES / MAX_CONNECTIONS;
+        if bytes.len() != transfer.accepted as usize
+            || (is_greedy && wire.buffered() > connection.buffered)
+        {
+            wire.lose_place(side, &mut rpcs);
+            fed = fed.and(Err(Fault::Gap));
+        }
         self.buffered = self.buffered - connection.buffered + wire.buffered();
         connection.buffered = wire.buffered();
-        if bytes.len() != transfer.accepted as usize {
-            fed = fed.and(Err(Fault::Gap));
-        } else if self.buffered > MAX_BUFFERED_BYTES && connection.buffered > self.buffered / 64 {
-            fed = fed.and(Err(Fault::TooLarge));
-        }
         let wanted = rpcs
             .into_iter()
             .try_for_each(|rpc| self.calls.handle(at, rpc, &mut connection.link, sockets, sink));
 
-        let used_for = sockets.get(socket).map(|socket| socket.used_for);
-        if fed.is_ok() && wanted.is_ok() && !matches!(used_for, None | Some(Use::Excluded)) {
-            return;
-        }
-        if let (Err(fault), Ok::<_, Unwanted>(())) = (fed, wanted) {
-            tracing::debug!("let go of a connection, as {fault}");
-            sink.lose(at, Loss::Connection);
-            if fault == Fault::Gap {
-                sockets.distrust(socket, at + DISTRUST_AFTER_GAP, sink);
+        match fed {
+            Ok(()) => connection.skipped[side as usize] = 0,
+            Err(fault) => {
+                if connection.skipped[side as usize] == 0 {
+                    tracing::debug!("passed over a write, as {fault}");
+                    sink.lose(at, Loss::Connection);
+                }
+                if side == Side::Client && fault == Fault::Gap {
+                    sockets.distrust(socket, at + DISTRUST_AFTER_GAP, sink);
+                }
+                connection.skipped[side as usize] += bytes.len().max(1);
             }
+        }
+        let patience =
+            if sockets.get(socket).is_some_and(Socket::is_for_csi) { MAX_SKIPPED_BYTES } else { 0 };
+        let is_hopeless = fed.is_err_and(|fault| fault != Fault::Gap)
+            && connection.skipped[side as usize] > patience;
+        if wanted.is_ok()
+            && !is_hopeless
+            && sockets.get(socket).is_some_and(|socket| socket.used_for != Use::Excluded)
+        {
+            return;
         }
         self.calls.end_all(at, &mut connection.link, None, sink);
         self.buffered -= std::mem::take(&mut connection.buffered);

@@ -174,6 +174,7 @@ impl Engine {
 
     fn learn(&mut self, id: WorkId, facts: &Facts, verdict: Option<&Verdict>) {
         let Some(work) = self.works.get_mut(id) else { return };
+        work.host_path.clone_from(&facts.host_path);
         let after = &mut work.after;
         after.cause = verdict.map(|verdict| verdict.cause);
         after.leaked_to = facts.leaks.iter().map(|holder| holder.pid).collect();
@@ -203,7 +204,7 @@ impl Engine {
             work.first_attempt = since;
         }
         let Some(work) = self.works.get(id) else { return };
-        let (is_nomads, place) = (work.is_nomads(), work.place().to_owned());
+        let (is_nomads, place) = (work.is_nomads, work.place().to_owned());
         if !work.is_repeat && !work.method.is_empty() && is_healthy {
             if work.operation.mounts() {
                 let took = work.ended.unwrap_or(self.now) - work.first_attempt;
@@ -214,7 +215,13 @@ impl Engine {
                 });
             }
             let event = self.healthy_event(work, facts);
-            self.history.keep(key, &event);
+            let allocation = event.volume.as_ref().map_or("", |volume| &volume.allocation);
+            let workload = if key.operation == Operation::Stage {
+                String::new()
+            } else {
+                format!("{}{allocation}", key.workload)
+            };
+            self.history.keep(&Key { workload, ..key.clone() }, &event);
             if key.operation == Operation::Publish {
                 self.account_for_start(id);
             }
@@ -238,7 +245,10 @@ impl Engine {
                 other.is_for_volume(key) || (incident.place == place && !place.is_empty());
             is_same_volume
                 && is_undone
-                && (!is_nomads || incident.origin == Origin::State || key.operation.mounts())
+                && (!is_nomads
+                    || incident.origin == Origin::State
+                    || key.operation.mounts()
+                    || key.operation == Operation::Attach)
         });
         unwanted.iter().for_each(|other| self.resolve(other, Reason::WorkloadGone, None));
         // A failure that was seen without its call is known only by its place.

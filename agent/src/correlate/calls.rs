@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::work::{Phase, WorkId};
 use super::{Engine, Output};
 use crate::diagnose::{State, Step};
-use crate::model::csi::{Code, Operation, Outcome, Request};
+use crate::model::csi::{Code, Operation, Outcome, Request, UNKNOWN_METHOD};
 use crate::model::layout;
 use crate::model::loss::Loss;
 use crate::model::observation::{CallBegan, CallId, PluginId, Process};
@@ -15,6 +15,8 @@ use crate::model::time::Moment;
 const MAX_CALLS: usize = 16384;
 /// A plugin that closes its connections as it crashes has exited by then.
 const WAIT_FOR_EXIT: Duration = Duration::from_millis(200);
+
+const WAIT_FOR_CONTEXT: Duration = Duration::from_millis(150);
 
 pub struct Call {
     pub plugin: PluginId,
@@ -75,10 +77,12 @@ impl Engine {
             .collect();
         uncalled.into_iter().for_each(|work| self.drop_work(work));
 
+        self.learn_allocation(request);
         let process = self.plugins.get(Some(call.plugin)).and_then(|plugin| plugin.process);
         let same = self.works.active_at(&request.path).find(|work| {
             work.operation == operation
                 && work.request.volume_id == request.volume_id
+                && work.request.node == request.node
                 && !request.volume_id.is_empty()
         });
         if let Some(work) = same.map(|work| work.id).and_then(|work| self.works.get_mut(work)) {
@@ -113,10 +117,53 @@ impl Engine {
             (Some(call.plugin), process, overlapped);
         work.method.clone_from(&call.method);
         work.is_inferred = call.is_inferred;
+        work.is_nomads |= self
+            .plugins
+            .get(Some(call.plugin))
+            .is_some_and(|plugin| plugin.socket.contains("/csi/plugins/"));
         work.open_calls.push(id);
         let work = work.id;
         call.work = Some(work);
         self.look_at(work, call.began + self.settings.stall_after);
+    }
+
+    /// What a reply adds to a call on a connection that is older than the agent.
+    pub(super) fn revise(&mut self, id: CallId, method: Option<String>, inferred: bool) {
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        call.is_inferred |= inferred;
+        call.method =
+            method.filter(|_| call.work.is_none()).unwrap_or(std::mem::take(&mut call.method));
+        if let Some(work) = call.work.and_then(|work| self.works.get_mut(work)) {
+            work.is_inferred = call.is_inferred;
+        }
+    }
+
+    /// A call that could be an unmount or a question shows itself by unmounting.
+    pub(super) fn recognise_unmount(&mut self, target: &str) {
+        let is_for_it = |call: &Call| {
+            call.method == UNKNOWN_METHOD
+                && call.request.path.starts_with('/')
+                && layout::is_at_or_below(target, &call.request.path)
+        };
+        let Some((id, mut call)) = self.calls.extract_if(.., |_, call| is_for_it(call)).next()
+        else {
+            return;
+        };
+        let is_staging = self
+            .works
+            .settled_at(&call.request.path)
+            .map(|work| work.operation == Operation::Stage);
+        let is_staging =
+            is_staging.or(layout::parse(&call.request.path).map(|path| path.pod_uid.is_empty()));
+        if let Some(method) = is_staging
+            .map(|is_staging| if is_staging { "NodeUnstageVolume" } else { "NodeUnpublishVolume" })
+        {
+            (call.method, call.is_inferred) = (method.to_owned(), true);
+            Operation::of(method)
+                .into_iter()
+                .for_each(|operation| self.assign(id, &mut call, operation));
+        }
+        self.calls.insert(id, call);
     }
 
     pub(super) fn call_ended(&mut self, at: Moment, id: CallId, outcome: Outcome) {
@@ -151,9 +198,8 @@ impl Engine {
     fn conclude(&mut self, at: Moment, id: WorkId, call: &Call, outcome: Outcome) {
         let Some(work) = self.works.get_mut(id) else { return };
         let (others_are_open, overlapped) = (!work.open_calls.is_empty(), work.overlapped);
-        let is_gone_already = work.is_nomads()
-            && work.operation.unmounts()
-            && outcome.code() == Some(Code::NOT_FOUND);
+        let is_gone_already =
+            work.is_nomads && work.operation.unmounts() && outcome.code() == Some(Code::NOT_FOUND);
         let outcome = if is_gone_already {
             Outcome::Replied { code: Code::OK, message: Default::default() }
         } else {
@@ -173,7 +219,11 @@ impl Engine {
         let phase = match outcome {
             Outcome::Replied { code: Code::OK, .. } => Phase::Succeeded,
             Outcome::Replied { code, .. } if !failed_itself => match call.is_retry {
-                true if code == Code::ABORTED || others_are_open || is_held_up => {
+                true if code == Code::ABORTED
+                    || code == Code::UNREAD
+                    || others_are_open
+                    || is_held_up =>
+                {
                     return self.fold(id, earlier);
                 }
                 _ if code == Code::ABORTED && others_are_open => return self.fold(id, earlier),
@@ -201,8 +251,36 @@ impl Engine {
             {
                 self.look_at(id, at + WAIT_FOR_EXIT);
             }
+            (Phase::Failed, _) if self.awaits_context(id) => {
+                self.look_at(id, at + WAIT_FOR_CONTEXT)
+            }
             (Phase::Failed, _) => self.review(id, State::Failed),
             _ => self.succeeded(id),
+        }
+    }
+
+    /// Nomad names the allocation only in the clean-up that follows a failed stage. And steps that
+    /// could be of several calls can often be told apart once the others have ended.
+    fn awaits_context(&self, id: WorkId) -> bool {
+        self.works.get(id).is_some_and(|work| {
+            let is_shared =
+                |family| self.steps.family(family).is_some_and(|family| family.suspects.len() > 1);
+            (work.is_nomads && work.operation == Operation::Stage)
+                || (work.families.is_empty() && self.candidates(work).into_iter().any(is_shared))
+        })
+    }
+
+    fn learn_allocation(&mut self, request: &Request) {
+        let Some(path) = layout::nomad(&request.path).filter(|path| !path.allocation.is_empty())
+        else {
+            return;
+        };
+        let stages = self.works.recent().filter(|work| {
+            work.operation == Operation::Stage && work.request.volume_id == request.volume_id
+        });
+        if let Some(work) = stages.last().map(|work| work.id).and_then(|id| self.works.get_mut(id))
+        {
+            work.allocation = path.allocation.to_owned();
         }
     }
 

@@ -42,7 +42,7 @@ impl Engine {
         let entry = Entry {
             new_attempts: if is_own { work.unreported_attempts } else { 0 },
             place: work.place().to_owned(),
-            expires_after: Some(match work.is_nomads() {
+            expires_after: Some(match work.is_nomads {
                 _ if is_format => FORMAT_WARNING,
                 true => NO_RETRY_UNDER_NOMAD,
                 false => NO_RETRY,

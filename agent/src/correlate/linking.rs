@@ -19,6 +19,7 @@ use crate::model::time::Moment;
 use crate::model::words::{self, mentions};
 
 const MAX_FAMILIES: usize = 64;
+const MAX_SUSPECTS: usize = 16;
 const MAX_CASE_LINES: usize = 24;
 /// A line's time is only an upper bound of when it was logged.
 const LOG_SLACK: Duration = Duration::from_millis(100);
@@ -79,7 +80,7 @@ impl Engine {
     }
 
     fn work_by_path(&self, step: &StepBegan) -> Option<WorkId> {
-        let unmounts = step.action.tool() == Some(Tool::Unmount) || step.action.name() == "umount2";
+        let unmounts = step.action.unmounts();
         // A bind's source is the volume of another call, or is taken by a container runtime.
         let named =
             self.target_of(&step.action).map_or_else(|| paths(&step.action), |target| vec![target]);
@@ -93,32 +94,34 @@ impl Engine {
         })
     }
 
-    fn sole_work(&self, step: &StepBegan) -> Option<WorkId> {
-        let plugin = step.plugin?;
-        let own = || {
-            self.works
-                .active()
-                .filter(move |work| work.plugin_process.is_some_and(|own| own.id == plugin))
+    fn suspects(&self, step: &StepBegan) -> Vec<WorkId> {
+        let is_its_plugins = |work: &&Work| {
+            step.plugin.is_some() && work.plugin_process.map(|own| own.id) == step.plugin
         };
-        let only = |phase: Option<Phase>| {
-            let mut works = own().filter(|work| phase.is_none_or(|phase| work.phase == phase));
-            works.next().filter(|_| works.next().is_none())
+        let own: Vec<&Work> =
+            self.works.active().filter(is_its_plugins).take(MAX_SUSPECTS + 1).collect();
+        // A work whose caller has left is stuck on something, unless that has just ended.
+        let is_stirring = |work: &&&Work| {
+            let just_ended = |step: &Step| step.end().is_some_and(|end| self.now - end < NEXT_STEP);
+            work.phase == Phase::Open
+                || own.len() == 1
+                || self.trail(work.id).steps().any(just_ended)
         };
-        let just_stirred = |work: &Work| {
-            work.phase == Phase::Abandoned
-                && self
-                    .trail(work.id)
-                    .steps()
-                    .any(|step| step.end().is_some_and(|end| self.now - end < NEXT_STEP))
-        };
-        only(None)
-            .or_else(|| only(Some(Phase::Open)).filter(|_| !own().any(just_stirred)))
+        own.iter()
+            .filter(|_| own.len() <= MAX_SUSPECTS)
+            .filter(is_stirring)
             .map(|work| work.id)
+            .collect()
     }
 
     pub(super) fn step_began(&mut self, at: Moment, step: StepBegan) {
         if let Some(target) = step.action.syscall().map(|syscall| &*syscall.target) {
             self.outdate_reviews(target);
+        }
+        if let Some(target) =
+            self.target_of(&step.action).filter(|_| step.plugin.is_some() && step.action.unmounts())
+        {
+            self.recognise_unmount(target);
         }
         let family =
             step.parent.and_then(|parent| self.steps.get(parent)).map(|parent| parent.family);
@@ -136,8 +139,12 @@ impl Engine {
                 .and_then(|work| self.works.get(work))
                 .is_none_or(|work| *family >= work.first_step),
         });
-        let sole_work = self.sole_work(&step);
-        match (self.steps.add(at, step, kin, sole_work), linked) {
+        let suspects = if kin.or(linked.and(Some(step.step))).is_some() {
+            Vec::new()
+        } else {
+            self.suspects(&step)
+        };
+        match (self.steps.add(at, step, kin, suspects), linked) {
             (Some(family), Some(work)) => self.claim(work, family, false),
             (Some(_), None) => {}
             (None, _) => {
@@ -152,7 +159,8 @@ impl Engine {
         self.steps.end(at, ended);
         let Some(step) = self.steps.get(id) else { return };
         let family = self.steps.family(step.family);
-        let work = family.and_then(|family| self.works.get(family.owner.or(family.sole_work)?));
+        let work =
+            family.and_then(|family| self.works.get(family.owner.or(family.sole_suspect())?));
         if self.is_watched {
             let activity = self.step_activity(step, work);
             self.outputs.push(Output::Activity(activity.into()));
@@ -285,8 +293,27 @@ impl Engine {
             won.into_iter().for_each(|family| self.claim(id, family, false));
         }
         if facts.is_some() {
+            let used: BTreeSet<String> = self
+                .trail(id)
+                .devices()
+                .filter(|(_, step)| !step.by_timing)
+                .map(|(path, _)| real(path))
+                .collect();
+            let is_for_another = |family: &StepId| {
+                let is_shared =
+                    self.steps.family(*family).is_some_and(|family| family.suspects.len() > 1);
+                is_shared
+                    && !used.is_empty()
+                    && self
+                        .steps
+                        .members(*family)
+                        .any(|step| step.action.devices().next().is_some())
+            };
+            let others: Vec<StepId> =
+                candidates.extract_if(.., |family| is_for_another(family)).collect();
+            others.into_iter().for_each(|family| self.steps.acquit(family, id));
             candidates.retain(|family| {
-                self.steps.family(*family).is_some_and(|family| family.sole_work == Some(id))
+                self.steps.family(*family).is_some_and(|family| family.sole_suspect() == Some(id))
             });
             candidates.into_iter().for_each(|family| self.claim(id, family, true));
         }
@@ -297,7 +324,7 @@ impl Engine {
         let mut trail = self.trail(id);
         let candidates = self.works.get(id).map(|work| self.candidates(work)).unwrap_or_default();
         let by_timing = candidates.into_iter().filter(|family| {
-            self.steps.family(*family).is_some_and(|family| family.sole_work == Some(id))
+            self.steps.family(*family).is_some_and(|family| family.sole_suspect() == Some(id))
         });
         trail.0.extend(by_timing.flat_map(|family| self.steps.members(family)));
         trail.0.sort_by_key(|step| step.id);

@@ -200,7 +200,10 @@ impl Engine {
             Observation::PluginExited { process, ending } => self.plugin_exited(process, ending),
             Observation::PluginRemoved { plugin } => self.plugin_removed(plugin),
             Observation::CallBegan(call) => self.call_began(at, call),
-            Observation::CallEnded { call, outcome } => self.call_ended(at, call, outcome),
+            Observation::CallEnded { call, outcome, method, inferred } => {
+                self.revise(call, method, inferred);
+                self.call_ended(at, call, outcome);
+            }
             Observation::StepBegan(step) => self.step_began(at, step),
             Observation::StepPrinted { step, output } => self.steps.printed(step, output),
             Observation::StepEnded(step) => self.step_ended(at, step),

@@ -38,7 +38,10 @@ impl Engine {
                     ..self.volume_of(work)
                 });
             }
-            status.paths.push(work.request.path.clone());
+            status.paths.push(
+                if work.host_path.is_empty() { &work.request.path } else { &work.host_path }
+                    .clone(),
+            );
         }
         let calls = self.calls.values().map(|call| {
             let (volume, shown) = self.call_status(call, None);

@@ -21,10 +21,17 @@ pub struct Family {
     pub members: Vec<StepId>,
     pub plugin: Option<ProcessId>,
     pub owner: Option<WorkId>,
-    /// The only work that the plugin had in hand when the family began.
-    pub sole_work: Option<WorkId>,
+    /// The works that the plugin had in hand when the family began, if they were few, less those
+    /// that have since been seen to use another device.
+    pub suspects: Vec<WorkId>,
     /// Two works had the same claim on it, so it is left out of both.
     pub is_contested: bool,
+}
+
+impl Family {
+    pub fn sole_suspect(&self) -> Option<WorkId> {
+        self.suspects.first().copied().filter(|_| self.suspects.len() == 1)
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +73,7 @@ impl Steps {
         at: Moment,
         began: StepBegan,
         kin: Option<StepId>,
-        sole_work: Option<WorkId>,
+        suspects: Vec<WorkId>,
     ) -> Option<StepId> {
         let StepBegan { step: id, parent, process, plugin, action } = began;
         self.next_id = StepId(id.0.saturating_add(1));
@@ -83,7 +90,7 @@ impl Steps {
         let root = kin.unwrap_or(id);
         let family = self.families.entry(root).or_insert_with(|| {
             self.unclaimed.insert(root);
-            Family { members: Vec::new(), plugin, owner: None, sole_work, is_contested: false }
+            Family { members: Vec::new(), plugin, owner: None, suspects, is_contested: false }
         });
         if family.members.len() >= MAX_MEMBERS {
             let ended = family
@@ -138,6 +145,12 @@ impl Steps {
             self.by_id.entry(*member).and_modify(|step| step.by_timing = by_timing);
         }
         self.unclaimed.remove(&id)
+    }
+
+    pub fn acquit(&mut self, id: StepId, work: WorkId) {
+        self.families
+            .entry(id)
+            .and_modify(|family| family.suspects.retain(|suspect| *suspect != work));
     }
 
     pub fn contest(&mut self, id: StepId) {

@@ -167,7 +167,24 @@ impl Engine {
     pub(super) fn volume_of(&self, work: &Work) -> api::Volume {
         let driver =
             self.plugins.get(work.plugin).map_or(work.driver.clone(), |plugin| plugin.best_name());
-        api::Volume { device: work.device.clone(), ..self.volume(&driver, &work.request) }
+        let mut volume =
+            api::Volume { device: work.device.clone(), ..self.volume(&driver, &work.request) };
+        volume.allocation += &work.allocation;
+        if work.is_nomads && volume.namespace.is_empty() {
+            // Only a staging path has the namespace.
+            let stages = self
+                .works
+                .settled()
+                .chain(self.works.recent())
+                .filter(|other| other.request.volume_id == volume.id);
+            let mut paths = stages.filter_map(|other| layout::nomad(&other.request.path));
+            volume.namespace = paths
+                .find(|path| !path.namespace.is_empty())
+                .unwrap_or_default()
+                .namespace
+                .to_owned();
+        }
+        volume
     }
 
     pub(super) fn call_of(&self, work: &Work) -> Option<api::Call> {

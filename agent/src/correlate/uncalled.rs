@@ -9,7 +9,6 @@ use crate::diagnose::State;
 use crate::model::csi::{Operation, Request};
 use crate::model::layout;
 use crate::model::observation::{Process, StepBegan};
-use crate::model::step::{Effect, Tool};
 use crate::model::time::Moment;
 
 /// A second way of mounting follows a failed first within this, and kubelet's retry does not.
@@ -50,9 +49,8 @@ impl Engine {
         if !is_kubelets || !self.kubelet.roots.contains(path.root) || self.works.is_full() {
             return None;
         }
-        let unmounts = step.action.tool() == Some(Tool::Unmount)
-            || step.action.syscall().is_some_and(|call| call.effect == Effect::Unmount);
-        let operation = if unmounts { Operation::Unpublish } else { Operation::Publish };
+        let operation =
+            if step.action.unmounts() { Operation::Unpublish } else { Operation::Publish };
         let known = self
             .works
             .settled_at(target)

@@ -63,6 +63,11 @@ pub struct Work {
     pub is_repeat: bool,
     /// An unmount of it has been asked for.
     pub is_leaving: bool,
+    pub is_nomads: bool,
+    /// For a stage under Nomad, whose path names none.
+    pub allocation: String,
+    /// Where the path is for the caller, if that is elsewhere.
+    pub host_path: String,
     pub device: String,
     pub after: Aftermath,
 }
@@ -94,10 +99,6 @@ impl Work {
         let path = layout::parse(&self.request.path).filter(|path| !path.pod_uid.is_empty())?;
         Some(format!("{}/pods/{}", path.root, path.pod_uid))
     }
-
-    pub fn is_nomads(&self) -> bool {
-        layout::nomad(&self.request.path).is_some()
-    }
 }
 
 #[derive(Default)]
@@ -125,6 +126,9 @@ impl Works {
         let id = WorkId(self.last_id);
         let work = Work {
             id,
+            is_nomads: layout::nomad(&request.path).is_some(),
+            allocation: String::new(),
+            host_path: String::new(),
             plugin: None,
             driver: String::new(),
             operation,

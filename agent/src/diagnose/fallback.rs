@@ -65,6 +65,11 @@ fn plugin_error(case: &Case) -> Option<Finding> {
              volume's parameters and secrets, and that the plugin can reach the backend."
         }
     };
+    let code = if *code == Code::UNREAD {
+        "an error that it had sent before the agent started, and now only refers to"
+    } else {
+        code.name()
+    };
     let finding =
         Finding::new(format!("The plugin answered {} with {code}. {seen}", case.method), advice);
     Some(finding.detail((!message.is_empty()).then(|| quote("It", message))))

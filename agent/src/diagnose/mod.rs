@@ -110,7 +110,12 @@ pub fn diagnose(case: &Case) -> Option<Verdict> {
             _ => (HANGING, Kind::Stalled),
         },
     };
-    rules.iter().copied().flatten().find_map(|rule| apply(rule, kind, case))
+    // A controller's devices and paths are another node's.
+    let is_of_this_node = |(cause, _): &&Rule| {
+        !case.operation.is_controllers()
+            || !(cause.starts_with("device_") || *cause == "stale_mount")
+    };
+    rules.iter().copied().flatten().filter(is_of_this_node).find_map(|rule| apply(rule, kind, case))
 }
 
 /// Apart from the call's own verdict, because success does not undo it.

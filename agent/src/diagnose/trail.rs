@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 
 use crate::model::observation::{Process, StepId};
-use crate::model::step::{Action, Effect, Ending, Syscall, Tool};
+use crate::model::step::{Action, Ending, Syscall, Tool};
 use crate::model::time::Moment;
 use crate::redact::Text;
 
@@ -80,8 +80,7 @@ impl Step {
     }
 
     pub fn unmounts(&self) -> bool {
-        self.is(Tool::Unmount)
-            || self.syscall().is_some_and(|syscall| syscall.effect == Effect::Unmount)
+        self.action.unmounts()
     }
 
     pub fn mounts(&self) -> bool {

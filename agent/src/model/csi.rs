@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::is_default;
 use crate::redact::Text;
 
+/// The method of a call that could not be told.
+pub const UNKNOWN_METHOD: &str = "unknown";
+
 /// What an incident is about. A volume has at most one open incident for each, and each workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,6 +58,10 @@ impl Operation {
         }
     }
 
+    pub fn is_controllers(self) -> bool {
+        matches!(self, Self::Provision | Self::Attach | Self::Detach)
+    }
+
     pub fn mounts(self) -> bool {
         matches!(self, Self::Stage | Self::Publish)
     }
@@ -93,6 +100,10 @@ impl Code {
     pub const INTERNAL: Self = Self(13);
     pub const UNAVAILABLE: Self = Self(14);
 
+    pub const LAST: Self = Self(16);
+    /// A failure whose code was sent as an index from before the agent.
+    pub const UNREAD: Self = Self(255);
+
     /// As grpc-go spells them, so that they match kubelet's metrics and events.
     pub fn name(self) -> &'static str {
         const NAMES: [&str; 17] = [
@@ -114,7 +125,7 @@ impl Code {
             "DataLoss",
             "Unauthenticated",
         ];
-        NAMES.get(usize::from(self.0)).unwrap_or(&"Unknown")
+        NAMES.get(usize::from(self.0)).unwrap_or(&"unknown")
     }
 }
 

@@ -107,6 +107,11 @@ pub enum Observation {
     CallEnded {
         call: CallId,
         outcome: Outcome,
+        /// The method, if only the reply has told it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        method: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        inferred: bool,
     },
     StepBegan(StepBegan),
     /// All that a helper that is still running has printed.

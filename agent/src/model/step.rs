@@ -147,6 +147,11 @@ impl Action {
         }
     }
 
+    pub fn unmounts(&self) -> bool {
+        self.tool() == Some(Tool::Unmount)
+            || self.syscall().is_some_and(|syscall| syscall.effect == Effect::Unmount)
+    }
+
     /// The program's or the syscall's name.
     pub fn name(&self) -> &str {
         match self {

@@ -68,7 +68,7 @@ pub fn is_opaque(value: &str) -> bool {
         let unit = value.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         unit.len() <= 3 && unit.len() < value.len()
     };
-    let is_host = value.contains('.') && only("0123456789.-:");
+    let is_host = value.contains(['.', '/']) && only("0123456789.-:/");
     let folder =
         value.strip_prefix('/').and_then(|path| path.trim_start_matches('/').split('/').next());
     let is_path = folder.is_some_and(|first| !first.contains(char::is_uppercase))

@@ -9,8 +9,12 @@ const MAX_BLOCK_BYTES: usize = 128 << 10;
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
+const PRIORITY_FRAME: u8 = 2;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
 
 const END_STREAM: u8 = 0x1;
@@ -44,6 +48,66 @@ struct Header {
     kind: u8,
     flags: u8,
     stream: u32,
+}
+
+impl Header {
+    /// With the length of its payload.
+    fn parse([l0, l1, l2, kind, flags, stream @ ..]: [u8; HEADER_BYTES]) -> (Self, usize) {
+        (
+            Self { kind, flags, stream: u32::from_be_bytes(stream) & 0x7fff_ffff },
+            u32::from_be_bytes([0, l0, l1, l2]) as usize,
+        )
+    }
+
+    /// Whether a gRPC peer would send it. Other bytes pass for one about once in a million.
+    fn is_plausible(self, len: usize) -> bool {
+        let (of_call, of_connection) = (self.stream % 2 == 1, self.stream == 0);
+        let only = |flags: u8| self.flags & !flags == 0;
+        match self.kind {
+            DATA => of_call && only(END_STREAM | PADDED),
+            HEADERS => {
+                of_call
+                    && only(END_STREAM | END_HEADERS | PADDED | PRIORITY)
+                    && len <= MAX_BLOCK_BYTES
+            }
+            CONTINUATION => of_call && only(END_HEADERS),
+            PRIORITY_FRAME => of_call && only(0) && len == PRIORITY_BYTES,
+            RST_STREAM => of_call && only(0) && len == 4,
+            SETTINGS => of_connection && only(ACK) && len.is_multiple_of(6) && len <= 256,
+            PING => of_connection && only(ACK) && len == 8,
+            GOAWAY => of_connection && only(0) && (8..4096).contains(&len),
+            WINDOW_UPDATE => (of_call || of_connection) && only(0) && len == 4,
+            _ => false,
+        }
+    }
+}
+
+/// Whether a write starts with the first bytes of a connection, as far as it goes.
+pub fn is_start(side: Side, write: &[u8]) -> bool {
+    match (side, write.first_chunk().copied().map(Header::parse)) {
+        (Side::Client, _) => write.starts_with(&PREFACE[..write.len().min(PREFACE.len())]),
+        (Side::Server, Some((header, len))) => {
+            header.kind == SETTINGS && header.flags == 0 && header.is_plausible(len)
+        }
+        (Side::Server, None) => false,
+    }
+}
+
+/// Whether a write starts at a frame: it is whole frames, and after one of those perhaps the start
+/// of another. Boundaries are not looked for further in, where a request's own bytes could pose as
+/// frames.
+pub fn is_at_boundary(mut write: &[u8]) -> bool {
+    let mut whole_frames = 0;
+    while let Some((header, len)) = write.first_chunk().copied().map(Header::parse) {
+        if !header.is_plausible(len) || (whole_frames == 0 && header.kind == CONTINUATION) {
+            return false;
+        }
+        match write.get(HEADER_BYTES + len..) {
+            Some(rest) => (write, whole_frames) = (rest, whole_frames + 1),
+            None => break,
+        }
+    }
+    whole_frames > 0
 }
 
 enum State {
@@ -83,6 +147,11 @@ impl Frames {
     pub fn new(side: Side) -> Self {
         let state = if side == Side::Client { State::Preface(PREFACE) } else { State::Header };
         Self { state, header: Vec::new(), saw_settings: false, block_of: None, block: Vec::new() }
+    }
+
+    /// For bytes that start at a frame in the middle of a connection.
+    pub fn resumed() -> Self {
+        Self { saw_settings: true, ..Self::new(Side::Server) }
     }
 
     pub fn buffered(&self) -> usize {
@@ -131,9 +200,8 @@ impl Frames {
     }
 
     fn begin(&mut self, bytes: [u8; HEADER_BYTES]) -> Result<State, Fault> {
-        let [l0, l1, l2, kind, flags, stream @ ..] = bytes;
-        let len = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        let header = Header { kind, flags, stream: u32::from_be_bytes(stream) & 0x7fff_ffff };
+        let (header, len) = Header::parse(bytes);
+        let Header { kind, flags, .. } = header;
         if !std::mem::replace(&mut self.saw_settings, true)
             && (kind != SETTINGS
                 || flags & ACK != 0

@@ -56,6 +56,7 @@ struct Fields {
     volume_id: Vec<u8>,
     path: Vec<u8>,
     staging: Vec<u8>,
+    node: Vec<u8>,
     capability: Option<VolumeCapability>,
     read_only: bool,
     secrets: Vec<Entry>,
@@ -83,6 +84,7 @@ fn fields(method: &str, bytes: &[u8]) -> Result<Fields, DecodeError> {
                 staging: request.staging_target_path,
                 capability: request.volume_capability,
                 read_only: request.readonly,
+                node: Vec::new(),
                 secrets: request.secrets,
                 context: [request.publish_context, request.volume_context].concat(),
             }
@@ -98,6 +100,35 @@ fn fields(method: &str, bytes: &[u8]) -> Result<Fields, DecodeError> {
                 path: request.volume_path,
                 staging: request.staging_target_path,
                 capability: request.volume_capability,
+                secrets: request.secrets,
+                ..Fields::default()
+            }
+        }
+        "CreateVolume" => {
+            let request = proto::CreateVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.name,
+                secrets: request.secrets,
+                context: request.parameters,
+                ..Fields::default()
+            }
+        }
+        "ControllerPublishVolume" => {
+            let request = proto::ControllerPublishVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.volume_id,
+                node: request.node_id,
+                capability: request.volume_capability,
+                secrets: request.secrets,
+                context: request.volume_context,
+                ..Fields::default()
+            }
+        }
+        "ControllerUnpublishVolume" => {
+            let request = proto::ControllerUnpublishVolumeRequest::decode(bytes)?;
+            Fields {
+                volume_id: request.volume_id,
+                node: request.node_id,
                 secrets: request.secrets,
                 ..Fields::default()
             }
@@ -122,6 +153,7 @@ pub fn request(
         volume_id: identifier(&fields.volume_id, MAX_ID_BYTES),
         path: path(&fields.path),
         staging: path(&fields.staging),
+        node: identifier(&fields.node, MAX_ID_BYTES),
         block: capability.block.is_some(),
         read_only: fields.read_only
             || capability.access_mode.is_some_and(|access| READER_MODES.contains(&access.mode)),
@@ -148,7 +180,10 @@ pub fn request(
         }
         match key.strip_prefix(POD_INFO) {
             Some("pod.name") => request.pod = identifier(value, MAX_NAME_BYTES),
-            Some("pod.namespace") => request.namespace = identifier(value, MAX_NAME_BYTES),
+            Some("pvc/name") => request.claim = identifier(value, MAX_NAME_BYTES),
+            Some("pod.namespace" | "pvc/namespace") => {
+                request.namespace = identifier(value, MAX_NAME_BYTES)
+            }
             None if CLUE_BYTES.contains(&value.len()) => clues.push(value),
             _ => {}
         }

@@ -78,19 +78,20 @@ fn decode(writes: &[(Side, &[u8])]) -> Result<Vec<Rpc>, Fault> {
 fn expected() -> Vec<Rpc> {
     let began = |stream: u32| Rpc::Began {
         stream,
-        path: STAGE.to_owned(),
+        method: Method::Sent(STAGE.to_owned()),
         timeout: Some(Duration::from_mins(2)),
         body: Body::Message(vec![stream as u8; 40]),
     };
     let ended = |stream, code, message: &[u8], body| Rpc::Ended {
         stream,
-        end: End::Status { code, message: message.to_vec(), body },
+        end: End::Status { code, message: message.to_vec(), body, inferred: false },
+        method: None,
     };
     vec![
         began(1),
         began(3),
         began(5),
-        Rpc::Ended { stream: 5, end: End::Reset { by: Side::Client } },
+        Rpc::Ended { stream: 5, end: End::Reset { by: Side::Client }, method: None },
         ended(3, Code::INTERNAL, b"100% bad\n", Body::Absent),
         ended(1, Code::OK, b"", Body::Message(b"ok".to_vec())),
     ]
@@ -105,11 +106,8 @@ fn a_reply_recorded_before_its_request_waits_for_it() {
 
 #[test]
 fn a_gap_or_another_protocol_is_a_fault() {
-    let (client, _) = conversation();
-    assert_eq!(
-        Connection::default().feed(Side::Client, 1, &client[1..], &mut vec![]),
-        Err(Fault::Gap)
-    );
+    let ping = [0, 0, 8, 6, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8];
+    assert_eq!(Connection::default().feed(Side::Client, 1, &ping, &mut vec![]), Err(Fault::Gap));
     assert_eq!(decode(&[(Side::Client, b"GET / HTTP/1.1\r\n")]), Err(Fault::NotHttp2));
     assert_eq!(decode(&[(Side::Server, b"HTTP/1.1 200 OK\r\n")]), Err(Fault::NotHttp2));
 }
