@@ -83,7 +83,7 @@ impl Monitor {
         let problem = match outcome {
             Err(error) => Some((String::new(), format!("does not answer ({error})"))),
             // A namespace that is being deleted takes no Events either.
-            Ok(StatusCode::FORBIDDEN) if verb == "create" => None,
+            Ok(StatusCode::FORBIDDEN) if verb == "create" || resource == "version" => None,
             Ok(StatusCode::FORBIDDEN) => Some((
                 request.clone(),
                 format!("forbids {request}: grant it to this ServiceAccount"),
@@ -95,7 +95,10 @@ impl Monitor {
         };
         self.update(|problems| match problem {
             Some((key, what)) => drop(problems.insert(key, (what, Instant::now()))),
-            None => problems.retain(|key, _| !key.is_empty() && *key != request),
+            // Rights have changed, or a starting server has loaded them. One that is still missing
+            // will show again.
+            None if problems.contains_key(&request) => problems.retain(|key, _| key == "node"),
+            None => drop(problems.remove("")),
         });
     }
 }

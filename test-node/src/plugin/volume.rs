@@ -177,7 +177,8 @@ impl Volume {
         let launcher = self.quirks.launcher;
         match &self.quirks.prelude {
             None => {}
-            Some(Prelude::Wait(gate)) => drop(fs::read(gate)?),
+            // A gate that has been opened is gone.
+            Some(Prelude::Wait(gate)) => drop(fs::read(gate)),
             Some(Prelude::Run(argv)) => launcher.check(&argv[0], &argv[1..])?,
             Some(Prelude::Companion(argv)) => {
                 let companion = Process::spawn(launcher.command(&argv[0])?.args(&argv[1..]))?;
