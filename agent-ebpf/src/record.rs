@@ -1,8 +1,7 @@
 //! The records in the ring buffer.
 //!
 //! One action of one thread is any number of [`Chunk`]s and then a [`Header`] with the body for
-//! its [`kind`]. They share a [`Stamp`], by which the agent puts them together. Chunks come in
-//! three sizes, so the programs need no scratch memory per CPU.
+//! its [`kind`]. They share a [`Stamp`], by which the agent puts them together.
 
 use bytemuck::{Pod, Zeroable};
 

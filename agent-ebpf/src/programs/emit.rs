@@ -8,10 +8,9 @@ use bytemuck::Pod;
 use mountscope_ebpf::record::{Chunk, Header, NODE_QUOTA_BYTES, Stamp, kind, loss};
 
 use crate::kernel::{self, Address, opaque};
-use crate::maps::{PROCESSES, RECORDS, count_loss, value};
+use crate::maps::{PROCESSES, RECORDS, SCRATCH, count_loss, value};
 
 const SMALL: usize = 256;
-const MEDIUM: usize = 1024;
 pub const LARGE: usize = 4096;
 
 #[repr(C)]
@@ -21,7 +20,7 @@ struct Record<Body> {
 }
 
 #[repr(C)]
-struct Filled<const N: usize> {
+pub struct Filled<const N: usize> {
     chunk: Chunk,
     bytes: [u8; N],
 }
@@ -33,6 +32,47 @@ pub enum Copied {
     TooLong,
     Unreadable,
     NoRoom,
+}
+
+/// Where a chunk is put together. One program may preempt another on its CPU, but never itself,
+/// and those on ordinary tracepoints exclude each other.
+#[derive(Clone, Copy)]
+pub enum Scratch {
+    Tracepoints,
+    SendHook,
+    PipeHook,
+}
+
+impl Scratch {
+    pub const COUNT: u32 = 3;
+}
+
+/// Adds bytes of the process's memory to one part of an action.
+pub struct Copier(&'static mut Filled<LARGE>);
+
+impl Copier {
+    /// Copies at most [`LARGE`] bytes, or gives the kind of [`loss`].
+    #[inline(always)]
+    pub fn copy(&mut self, address: u64, len: u64) -> Result<(), u32> {
+        let len = opaque(&len);
+        if len > LARGE as u64 {
+            return Err(loss::UNREADABLE);
+        }
+        let to = self.0.bytes.as_mut_ptr().cast();
+        // SAFETY: `to` has room for `LARGE` bytes.
+        if unsafe { generated::bpf_probe_read_user(to, len as u32, address as _) } < 0 {
+            return Err(loss::UNREADABLE);
+        }
+        self.0.chunk.len = len as u32;
+        let (ring, entry) = ((&raw const RECORDS).cast_mut().cast(), (&raw mut *self.0).cast());
+        // SAFETY: a map is passed by its definition's address, and the size is within the entry.
+        match unsafe {
+            generated::bpf_ringbuf_output(ring, entry, size_of::<Chunk>() as u64 + len, 0)
+        } {
+            0 => Ok(()),
+            _ => Err(loss::RING),
+        }
+    }
 }
 
 /// One action of the current thread: its chunks, then its record.
@@ -110,32 +150,11 @@ impl Action {
     }
 
     #[inline(always)]
-    fn bytes_up_to<const N: usize>(&self, part: u32, address: u64, len: u64) -> Copied {
-        self.chunk::<N>(part, |to| {
-            let len = opaque(&len);
-            if len > N as u64 {
-                return i64::MAX;
-            }
-            // SAFETY: `to` has room for `N` bytes.
-            let result = unsafe { generated::bpf_probe_read_user(to, len as u32, address as _) };
-            if result < 0 { result } else { len as i64 }
-        })
-    }
-
-    /// Copies at most [`LARGE`] bytes of the process's memory.
-    #[inline(never)]
-    pub fn user_bytes(&self, part: u32, address: u64, len: u64) -> Copied {
-        let copied = if len <= SMALL as u64 {
-            self.bytes_up_to::<SMALL>(part, address, len)
-        } else if len <= MEDIUM as u64 {
-            self.bytes_up_to::<MEDIUM>(part, address, len)
-        } else {
-            self.bytes_up_to::<LARGE>(part, address, len)
-        };
-        if copied == Copied::Unreadable {
-            count_loss(loss::UNREADABLE);
-        }
-        copied
+    pub fn copier(&self, part: u32, scratch: Scratch) -> Option<Copier> {
+        let filled = value(SCRATCH.get_ptr_mut(scratch as u32))?;
+        let stamp = Stamp { kind: kind::CHUNK, ..self.header.stamp };
+        filled.chunk = Chunk { stamp, part, len: 0 };
+        Some(Copier(filled))
     }
 
     /// `read` is one of the string helpers, whose count includes the NUL.
@@ -159,7 +178,7 @@ impl Action {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn kernel_string(&self, part: u32, address: Address) -> Copied {
         // SAFETY: `string` passes a destination and its size.
         self.string(part, |to, size| unsafe {

@@ -83,13 +83,13 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn number(self) -> Option<u32> {
+    fn number(self) -> Option<u32> {
         Address(self.0.0 + abi::NUMBER).load()
     }
 
     #[inline(always)]
     pub fn argument(self, index: usize) -> u64 {
-        Address(self.0.0 + abi::ARGUMENTS[index]).load().unwrap_or(0)
+        Address(self.0.0 + abi::ARGUMENTS[index]).load_or_zero()
     }
 
     #[inline(always)]

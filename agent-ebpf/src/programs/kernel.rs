@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::{
     bpf_get_current_pid_tgid, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
-    bpf_probe_read_user,
+    bpf_probe_read_user, generated,
 };
 use bytemuck::Pod;
 use mountscope_ebpf::field::{self, Field};
@@ -25,6 +25,19 @@ pub fn opaque<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// Hides a value from the verifier too, which does not follow half of a stack slot. Paths that
+/// differ only in what it knew of the value then count as one.
+#[inline(always)]
+pub fn untracked(value: u32) -> u32 {
+    let mut slot = 0_u64;
+    let slot = &raw mut slot;
+    // SAFETY: both accesses are within the slot, and aligned.
+    unsafe {
+        slot.write_volatile(u64::from(value) << 32);
+        slot.cast::<u32>().add(1).read_volatile()
+    }
+}
+
 #[inline(always)]
 fn offset(field: Field) -> u64 {
     u64::from(opaque(&OFFSETS[field as usize]))
@@ -44,6 +57,15 @@ impl Address {
     pub fn load<T: Pod>(self) -> Option<T> {
         // SAFETY: the helper fails on a bad address, and any bytes are a valid `T`.
         unsafe { bpf_probe_read_kernel(self.0 as *const T) }.ok()
+    }
+
+    /// Costs the verifier no branch.
+    #[inline(always)]
+    pub fn load_or_zero(self) -> u64 {
+        let mut word = 0_u64;
+        // SAFETY: the size is that of the destination, which the helper clears if it fails.
+        unsafe { generated::bpf_probe_read_kernel((&raw mut word).cast(), 8, self.0 as _) };
+        word
     }
 
     #[inline(always)]
@@ -125,7 +147,7 @@ pub fn pid_for_agent(pid: Address) -> Option<u32> {
     None
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn current_pid_for_agent() -> u32 {
     task()
         .follow(Field::TaskLeader)

@@ -2,6 +2,9 @@
 //!
 //! The handlers know nothing of the hooks that call them, which are in `tracepoints` and
 //! `trampolines`.
+//!
+//! Older verifiers try far more paths than recent ones, and give up after a million instructions.
+//! After any change, run `cargo xtask test guests`.
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]

@@ -6,6 +6,7 @@ use mountscope_ebpf::hook::{self, Hook};
 use mountscope_ebpf::record::{MountCall, RING_BYTES, loss};
 use mountscope_ebpf::state::{End, HelperStem, MAX_WATCHES, Process, Watch, WatchKey};
 
+use crate::emit::{Filled, LARGE, Scratch};
 use crate::writes::Write;
 
 #[map]
@@ -16,6 +17,9 @@ pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::COUNT, 0
 
 #[map]
 pub static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(hook::NAMES.len() as u32, 0);
+
+#[map]
+pub static SCRATCH: PerCpuArray<Filled<LARGE>> = PerCpuArray::with_max_entries(Scratch::COUNT, 0);
 
 #[map]
 pub static WATCHES: HashMap<WatchKey, Watch> = HashMap::with_max_entries(MAX_WATCHES, 0);

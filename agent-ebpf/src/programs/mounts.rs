@@ -30,8 +30,7 @@ fn string_arguments(call: &MountCall) -> u32 {
 }
 
 #[inline(always)]
-fn copy_strings(action: &Action, call: &mut MountCall) {
-    let strings = string_arguments(call);
+fn copy_strings(action: &Action, call: &mut MountCall, strings: u32) {
     call.incomplete = 0;
     for index in 0..5 {
         let address = call.args[index];
@@ -56,7 +55,8 @@ pub fn entered(syscall: u64, mut args: [u64; 6]) -> Option<()> {
     }
     let entered = action.header.stamp.time;
     let mut call = MountCall { syscall, args, entered, result: 0, incomplete: 0 };
-    copy_strings(&action, &mut call);
+    let strings = string_arguments(&call);
+    copy_strings(&action, &mut call, strings);
     count_if_full(MOUNTS.insert(action.header.stamp.thread, &call, 0))?;
     action.finish(call)
 }
@@ -71,8 +71,9 @@ pub fn returned(result: i64) -> Option<()> {
     call.result = result;
     // BPF cannot fault pages in, but the syscall has done so by now.
     if call.incomplete != 0 {
-        copy_strings(&action, &mut call);
-        if call.incomplete != 0 && result >= 0 {
+        let strings = kernel::untracked(string_arguments(&call));
+        copy_strings(&action, &mut call, strings);
+        if kernel::untracked(call.incomplete as u32) != 0 && result >= 0 {
             count_loss(loss::UNREADABLE);
         }
     }

@@ -7,9 +7,9 @@ use mountscope_ebpf::field::Field;
 use mountscope_ebpf::record::{ARGV_BYTES, Executed, Exited, Number, OUTPUT_BYTES, kind};
 use mountscope_ebpf::state::{HelperStem, Process, role};
 
-use crate::emit::{Action, Copied, LARGE};
+use crate::emit::{Action, LARGE, Scratch};
 use crate::kernel::{self, Address};
-use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, WRITES, count_if_full, value};
+use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, WRITES, count_if_full, count_loss, value};
 
 const CHOWN_SAMPLE_NANOS: u64 = 50_000_000;
 
@@ -87,11 +87,14 @@ pub fn executed(path: Address) -> Option<()> {
     let memory = kernel::task().follow(Field::TaskMemory)?;
     let start: u64 = memory.read(Field::MemoryArgStart)?;
     let len = memory.read::<u64>(Field::MemoryArgEnd)?.wrapping_sub(start);
+    let mut copier = action.copier(1, Scratch::Tracepoints)?;
     for index in 0..ARGV_BYTES / LARGE as u64 {
         let done = index * LARGE as u64;
-        if done >= len
-            || action.user_bytes(1, start + done, (len - done).min(LARGE as u64)) != Copied::Done
-        {
+        if done >= len {
+            break;
+        }
+        if let Err(loss) = copier.copy(start + done, (len - done).min(LARGE as u64)) {
+            count_loss(loss);
             break;
         }
     }

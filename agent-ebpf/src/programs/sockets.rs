@@ -149,6 +149,7 @@ impl UnixStream {
 
 #[inline(always)]
 fn announce(mut dentry: Address, depth: u32, connected: Connected) -> Option<()> {
+    let depth = kernel::untracked(depth);
     let mut action = Action::new(kind::CONNECTED);
     action.locate();
     for level in 0..MAX_DEPTH {

@@ -4,8 +4,10 @@
 //! A program is bound to its function when it is loaded, so each syscall has its own.
 
 use aya_ebpf::programs::{FEntryContext, FExitContext};
+use mountscope_ebpf::record::syscall;
 
-use crate::hooks::{Registers, mount_syscall, programs};
+use crate::emit::Scratch;
+use crate::hooks::{Registers, programs};
 use crate::kernel::Address;
 use crate::sockets::{self, UnixStream};
 use crate::{mounts, processes, writes};
@@ -33,9 +35,8 @@ impl Arguments {
 }
 
 #[inline(always)]
-fn mount_entered(arguments: Arguments) -> Option<()> {
-    let registers = arguments.registers()?;
-    mounts::entered(mount_syscall(registers.number()?)?, registers.arguments())
+fn mount_entered(syscall: u64, arguments: Arguments) -> Option<()> {
+    mounts::entered(syscall, arguments.registers()?.arguments())
 }
 
 #[inline(always)]
@@ -46,15 +47,15 @@ fn mount_returned(arguments: Arguments) -> Option<()> {
 programs! {
     fentry(FEntryContext) -> Arguments, returning 0;
 
-    in_mount: Mount = mount_entered;
-    in_umount: Mount = mount_entered;
-    in_fsopen: Mount = mount_entered;
-    in_fspick: Mount = mount_entered;
-    in_fsconfig: Mount = mount_entered;
-    in_fsmount: Mount = mount_entered;
-    in_move_mount: Mount = mount_entered;
-    in_open_tree: Mount = mount_entered;
-    in_mount_setattr: Mount = mount_entered;
+    in_mount: Mount = |a| mount_entered(syscall::MOUNT, a);
+    in_umount: Mount = |a| mount_entered(syscall::UMOUNT2, a);
+    in_fsopen: Mount = |a| mount_entered(syscall::FSOPEN, a);
+    in_fspick: Mount = |a| mount_entered(syscall::FSPICK, a);
+    in_fsconfig: Mount = |a| mount_entered(syscall::FSCONFIG, a);
+    in_fsmount: Mount = |a| mount_entered(syscall::FSMOUNT, a);
+    in_move_mount: Mount = |a| mount_entered(syscall::MOVE_MOUNT, a);
+    in_open_tree: Mount = |a| mount_entered(syscall::OPEN_TREE, a);
+    in_mount_setattr: Mount = |a| mount_entered(syscall::MOUNT_SETATTR, a);
 
     in_unix_send: Send = |a: Arguments| {
         let stream = UnixStream::named_socket(a.0.element(0)?)?;
@@ -85,12 +86,12 @@ programs! {
         let result = i64::from(a.get(3)? as i32);
         match UnixStream::named_socket(a.0.element(0)?).filter(|stream| stream.is_captured()) {
             Some(stream) => writes::sent(stream, result, || Registers::current().source()),
-            None => writes::printed_by_syscall(result),
+            None => writes::printed_by_syscall(result, Scratch::SendHook),
         }
     };
     out_pipe_write: Pipe = |a: Arguments| {
         processes::current()?;
-        writes::printed_by_syscall(a.get(2)? as i64)
+        writes::printed_by_syscall(a.get(2)? as i64, Scratch::PipeHook)
     };
     out_unix_accept: Accept = |a: Arguments| sockets::accepted(a.socket(1)?);
     out_execve: Exec = |a: Arguments| processes::exec_failed(a.registers()?.argument(0), a.get(1)? as i64);

@@ -3,18 +3,25 @@
 //! The copy is made once the kernel has taken the bytes: only then is it known how many it
 //! accepted, and only then are their pages sure to be in memory.
 
-use mountscope_ebpf::record::{Number, kind};
+use mountscope_ebpf::record::{Number, OUTPUT_BYTES, kind, loss};
 use mountscope_ebpf::state::End;
 
-use crate::emit::{Action, Copied, LARGE};
+use crate::emit::{Action, Copier, LARGE, Scratch};
 use crate::hooks::Registers;
 use crate::kernel::{self, read_user};
-use crate::maps::{ENDS, WRITES, count_if_full, value};
+use crate::maps::{ENDS, WRITES, count_if_full, count_loss, value};
 use crate::processes;
 use crate::sockets::{self, UnixStream};
 
+/// How many chunks one write may take, from one buffer and from several.
+struct Limits {
+    buffer: u32,
+    vector: u32,
+}
+
 /// grpc-core passes up to 260 buffers in one call, and a socket takes some 200 KiB at a time.
-const MAX_CHUNKS: u32 = 320;
+const SENT: Limits = Limits { buffer: 128, vector: 320 };
+const PRINTED: Limits = Limits { buffer: OUTPUT_BYTES / LARGE as u32, vector: 24 };
 /// The C libraries print with two buffers at a time.
 const MAX_PRINTED_BUFFERS: u64 = 8;
 const IOVEC_BYTES: u64 = 16;
@@ -62,28 +69,68 @@ impl Source {
     }
 
     /// Stops at the first failure, so that what the agent gets is always a prefix.
-    #[inline(never)]
-    fn copy(&self, action: &Action, mut left: u64) {
-        let Self { buffer: mut address, mut vector } = *self;
-        let mut in_buffer = if vector == 0 { left } else { 0 };
-        for _ in 0..MAX_CHUNKS {
-            if left == 0 {
-                break;
-            }
-            if in_buffer == 0 {
-                let Some(next) = read_user(vector) else { break };
-                [address, in_buffer] = next;
-                vector += IOVEC_BYTES;
-            }
-            let len = kernel::opaque(&in_buffer.min(left).min(LARGE as u64));
-            if action.user_bytes(0, address, len) != Copied::Done {
-                break;
-            }
-            address += len;
-            in_buffer -= len;
-            left -= len;
-        }
+    #[inline(always)]
+    fn copy(self, action: &Action, len: u32, limits: Limits, scratch: Scratch) -> Option<()> {
+        let len = kernel::untracked(len).into();
+        let copier = action.copier(0, scratch)?;
+        let copied = match self.vector {
+            0 => copy_buffer(copier, self.buffer, len, limits.buffer),
+            vector => copy_vector(copier, vector, len, limits.vector),
+        };
+        copied.map_err(count_loss).ok()
     }
+}
+
+// In these two loops every branch must leave the loop. Older verifiers walk the rest of a loop
+// again for each path through its body, and give up after a million instructions.
+
+/// All ones if `a < b`, and else zero.
+#[inline(always)]
+fn mask_if_less(a: u64, b: u64) -> u64 {
+    let difference = kernel::opaque(&a.wrapping_sub(b));
+    kernel::opaque(&(difference.cast_signed() >> 63).cast_unsigned())
+}
+
+#[inline(always)]
+fn least(a: u64, b: u64) -> u64 {
+    b ^ ((a ^ b) & mask_if_less(a, b))
+}
+
+#[inline(always)]
+fn copy_buffer(
+    mut copier: Copier,
+    mut address: u64,
+    mut left: u64,
+    chunks: u32,
+) -> Result<(), u32> {
+    for _ in 0..chunks {
+        if left == 0 {
+            break;
+        }
+        let len = least(left, LARGE as u64);
+        copier.copy(address, len)?;
+        address += len;
+        left -= len;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn copy_vector(mut copier: Copier, mut vector: u64, mut left: u64, chunks: u32) -> Result<(), u32> {
+    let mut done = 0;
+    for _ in 0..chunks {
+        if left == 0 {
+            break;
+        }
+        let [address, size]: [u64; 2] = read_user(vector).ok_or(loss::UNREADABLE)?;
+        let len = least(least(size - done, left), LARGE as u64);
+        copier.copy(address + done, len)?;
+        left -= len;
+        let has_more = mask_if_less(done + len, size);
+        done = (done + len) & has_more;
+        vector += IOVEC_BYTES & !has_more;
+    }
+    Ok(())
 }
 
 /// What a write's entry leaves for later.
@@ -104,12 +151,12 @@ fn is_output(descriptor: u32) -> bool {
 }
 
 #[inline(always)]
-fn printed(source: Source, written: u32) -> Option<()> {
+fn printed(source: Source, written: u32, scratch: Scratch) -> Option<()> {
     let process = processes::current()?;
     let within_budget = written.min(process.output_left);
     process.output_left -= within_budget;
     let action = Action::within_quota(kind::PRINTED)?;
-    source.copy(&action, within_budget.into());
+    source.copy(&action, within_budget, PRINTED, scratch);
     action.finish(Number { value: written.into() })
 }
 
@@ -122,27 +169,27 @@ pub fn sending(stream: UnixStream, source: impl Fn() -> Option<Source>) -> Optio
 }
 
 #[inline(always)]
-fn transferred(end: &mut End, result: i64, source: Option<Source>) -> Option<()> {
+fn transferred(end: &mut End, result: i64, source: Option<Source>, scratch: Scratch) -> Option<()> {
     let accepted = result.max(0) as u32;
     let transfer = sockets::transfer(end, accepted);
     end.sent += u64::from(accepted);
     let action = Action::new(kind::SENT);
     if let Some(source) = source {
-        source.copy(&action, accepted.into());
+        source.copy(&action, accepted, SENT, scratch);
     }
     action.finish(transfer)
 }
 
 #[inline(always)]
 pub fn sent(stream: UnixStream, result: i64, source: impl Fn() -> Option<Source>) -> Option<()> {
-    transferred(stream.captured(|| source()?.first_bytes())?, result, source())
+    transferred(stream.captured(|| source()?.first_bytes())?, result, source(), Scratch::SendHook)
 }
 
 #[inline(always)]
-pub fn printed_by_syscall(result: i64) -> Option<()> {
+pub fn printed_by_syscall(result: i64, scratch: Scratch) -> Option<()> {
     let registers = Registers::current();
     is_output(registers.argument(0) as u32).then_some(())?;
-    printed(registers.source()?, result.max(0) as u32)
+    printed(registers.source()?, result.max(0) as u32, scratch)
 }
 
 #[inline(always)]
@@ -170,10 +217,15 @@ fn take() -> Option<Write> {
 #[inline(always)]
 pub fn returned(result: i64) -> Option<()> {
     match take()? {
-        Write { source, socket: 0, .. } => printed(source, result.max(0) as u32),
-        Write { source, socket, .. } => {
-            transferred(value(ENDS.get_ptr_mut(socket))?, result, Some(source))
+        Write { source, socket: 0, .. } => {
+            printed(source, result.max(0) as u32, Scratch::Tracepoints)
         }
+        Write { source, socket, .. } => transferred(
+            value(ENDS.get_ptr_mut(socket))?,
+            result,
+            Some(source),
+            Scratch::Tracepoints,
+        ),
     }
 }
 
@@ -199,10 +251,10 @@ pub fn entered_without_exit(
             0,
         ));
     }
-    printed(source, len as u32)
+    printed(source, len as u32, Scratch::Tracepoints)
 }
 
 #[inline(always)]
 pub fn print_deferred() -> Option<()> {
-    take().and_then(|write| printed(write.source, write.deferred as u32))
+    take().and_then(|write| printed(write.source, write.deferred as u32, Scratch::Tracepoints))
 }
