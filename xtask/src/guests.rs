@@ -1,3 +1,194 @@
-pub fn test(_: &xshell::Shell) -> anyhow::Result<()> {
-    anyhow::bail!("not written")
+//! The tests on Debian's kernels under QEMU, with both hook sets.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `MOUNTSCOPE_GUESTS=6.12,5.10` | Boots these of [`GUESTS`], in place of 6.1 and 6.12 |
+//! | `MOUNTSCOPE_GUEST_KERNEL_TESTS=stalls::` | Runs these kernel tests instead; `all` takes an hour |
+//! | `MOUNTSCOPE_GUEST_HOOKS=tracepoint` | Runs with this set alone |
+//! | `MOUNTSCOPE_GUEST_SCENARIOS=nfs::` | Runs only the scenarios with this in their names |
+//! | `MOUNTSCOPE_GUEST_JOBS=1` | Boots one guest at a time |
+//! | `MOUNTSCOPE_TEST_SLOWNESS=20` | Waits longer, for a slow or busy machine |
+
+mod initramfs;
+mod kernel;
+mod machine;
+mod packages;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, anyhow};
+use xshell::Shell;
+
+use self::kernel::Kernel;
+use self::machine::{Machine, X86_64};
+use self::packages::Archive;
+use crate::products;
+use crate::setup::{self, announce};
+
+#[derive(Clone, Copy)]
+struct Guest {
+    name: &'static str,
+    archive: Archive,
+    meta_package: &'static str,
+    /// Values of `--hooks`. The tests check that `auto` takes fentry where it can.
+    hooks: &'static [&'static str],
+}
+
+const BOTH_SETS: &[&str] = &["auto", "tracepoint"];
+const GUESTS: [Guest; 3] = [
+    Guest {
+        name: "6.1",
+        archive: Archive::System,
+        meta_package: "linux-image-amd64",
+        hooks: BOTH_SETS,
+    },
+    Guest {
+        name: "6.12",
+        archive: Archive::System,
+        meta_package: "linux-image-6.12-amd64",
+        hooks: BOTH_SETS,
+    },
+    Guest {
+        name: "5.10",
+        archive: Archive::Private { suite: "bullseye", architecture: "amd64" },
+        meta_package: "linux-image-amd64",
+        hooks: &["auto"],
+    },
+];
+
+/// On the machine itself, the NFS packages would start services.
+const GUEST_PACKAGES: &[&str] = &["busybox-static", "dmsetup", "nfs-common", "nfs-kernel-server"];
+const MODULES: &[&str] = &["crc32c_generic", "loop", "ext4", "fuse"];
+const GUEST_TEST_MODULES: &[&str] = &["dm_mod", "nfsv4", "nfsd"];
+const KERNEL_TEST_MODULES: &[&str] = &["xfs"];
+
+fn setting(name: &str, default: &str) -> String {
+    env::var(name).unwrap_or(default.to_owned())
+}
+
+/// A test binary, and how to run it.
+struct Suite {
+    program: PathBuf,
+    filters: String,
+    variables: Vec<(&'static str, String)>,
+    modules: &'static [&'static str],
+    patience: Duration,
+}
+
+impl Suite {
+    fn guest_tests(sh: &Shell, filters: &str, scenarios: String) -> Result<Self> {
+        Ok(Self {
+            program: products::test_binary(sh, "guest")?,
+            filters: filters.into(),
+            variables: vec![
+                ("MOUNTSCOPE_GUEST_SCENARIOS", scenarios),
+                ("MOUNTSCOPE_TEST_SLOWNESS", setting("MOUNTSCOPE_TEST_SLOWNESS", "4")),
+            ],
+            modules: GUEST_TEST_MODULES,
+            patience: Duration::from_mins(15),
+        })
+    }
+
+    fn kernel_tests(sh: &Shell, filters: &str) -> Result<Self> {
+        setup::packages(sh, &["python3-grpcio"])?;
+        Ok(Self {
+            program: products::test_binary(sh, "kernel")?,
+            filters: if filters == "all" { "" } else { filters }.into(),
+            variables: vec![
+                ("MOUNTSCOPE_GO_FIXTURE", products::go_plugin(sh)?.display().to_string()),
+                ("MOUNTSCOPE_TEST_SLOWNESS", setting("MOUNTSCOPE_TEST_SLOWNESS", "15")),
+            ],
+            modules: KERNEL_TEST_MODULES,
+            patience: Duration::from_hours(4),
+        })
+    }
+
+    /// Every set has its run, even after a failure.
+    fn job(&self, agent: &Path, hook_sets: &[&str]) -> String {
+        let Self { program, filters, variables, .. } = self;
+        let (agent, program) = (agent.display(), program.display());
+        let exports = variables.iter().map(|(name, value)| format!("export {name}='{value}'\n"));
+        let runs = hook_sets.iter().map(|hooks| {
+            format!(
+                "echo \"Linux $(uname -r), --hooks {hooks}\"\n\
+                 MOUNTSCOPE_HOOKS={hooks} '{program}' --test-threads 1 --color never {filters} \
+                 || verdict=false\n"
+            )
+        });
+        let lines: String = exports.chain(runs).collect();
+        format!(
+            "export PATH=/usr/sbin:/usr/bin MOUNTSCOPE_BIN='{agent}'\n{lines}${{verdict:-true}}"
+        )
+    }
+}
+
+impl Guest {
+    fn named(name: &str) -> Result<Self> {
+        let guest = GUESTS.into_iter().find(|guest| guest.name == name);
+        guest.with_context(|| format!("{name} is none of {:?}", GUESTS.map(|guest| guest.name)))
+    }
+
+    fn run(self, extra: &Path, agent: &Path, suite: &Suite, hook_sets: &[&str]) -> Result<()> {
+        let sh = &Shell::new()?;
+        let folder = format!("linux-{}", self.name);
+        let kernel = self.archive.unpack_kernel(sh, &folder, self.meta_package)?;
+        // The tests know the test node's path from when they were compiled.
+        let mut folders = vec![setup::target()];
+        folders.extend(agent.parent().filter(|own| !own.starts_with(&folders[0])).map(Into::into));
+        let machine = Machine {
+            name: self.name,
+            architecture: &X86_64,
+            kernel: Kernel::within(sh, &kernel)?,
+            modules: &[MODULES, suite.modules].concat(),
+            system: Path::new("/"),
+            extra,
+            folders: &folders,
+        };
+        machine.run(sh, &suite.job(agent, hook_sets), suite.patience)
+    }
+}
+
+/// Fetches what all guests share, and gives the programs that they have beyond the machine's.
+fn prepare(sh: &Shell) -> Result<PathBuf> {
+    setup::packages(sh, &[products::NODE_PACKAGES, &["xz-utils"]].concat())?;
+    X86_64.unpack_qemu(sh)?;
+    Archive::System.unpack(sh, "guest-programs", GUEST_PACKAGES)
+}
+
+pub fn test(sh: &Shell) -> Result<()> {
+    let names = setting("MOUNTSCOPE_GUESTS", "6.1,6.12");
+    let guests = names.split(',').map(Guest::named).collect::<Result<Vec<_>>>()?;
+    let jobs = setting("MOUNTSCOPE_GUEST_JOBS", &thread::available_parallelism()?.to_string());
+    let jobs = jobs.parse::<usize>().context("MOUNTSCOPE_GUEST_JOBS")?.max(1);
+    let only_hooks = env::var("MOUNTSCOPE_GUEST_HOOKS").ok();
+    let only_hooks = only_hooks.as_deref().map(|hooks| [hooks]);
+
+    let extra = prepare(sh)?;
+    let agent = products::installed_agent(sh)?.canonicalize()?;
+    let suite = match env::var("MOUNTSCOPE_GUEST_KERNEL_TESTS") {
+        Ok(filters) => Suite::kernel_tests(sh, &filters)?,
+        Err(_) => Suite::guest_tests(sh, "", setting("MOUNTSCOPE_GUEST_SCENARIOS", ""))?,
+    };
+    announce(&format!("Booting {names}"));
+    let boot = |guest: Guest| {
+        guest.run(&extra, &agent, &suite, only_hooks.as_ref().map_or(guest.hooks, |only| only))
+    };
+    let side_by_side = |guests: &[Guest]| -> Vec<Result<()>> {
+        thread::scope(|scope| {
+            let running: Vec<_> = guests.iter().map(|guest| scope.spawn(|| boot(*guest))).collect();
+            let ended = running.into_iter().map(|guest| guest.join());
+            ended.map(|outcome| outcome.unwrap_or(Err(anyhow!("a thread panicked")))).collect()
+        })
+    };
+    let outcomes: Vec<_> = guests.chunks(jobs).flat_map(side_by_side).collect();
+    outcomes.into_iter().collect()
+}
+
+/// Prints how often the fentry set's programs run for unrelated syscalls, which must be never.
+pub fn count_fentry_runs(sh: &Shell, agent: &Path) -> Result<()> {
+    let mut suite = Suite::guest_tests(sh, "failures", "hooks::".into())?;
+    suite.modules = &[];
+    Guest::named("6.12")?.run(&prepare(sh)?, agent, &suite, &["auto"])
 }

@@ -1,0 +1,116 @@
+//! Faults of NFS, between the guest's own client and server on the node's loopback.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use nix::mount::{MsFlags, mount};
+use test_node::kubelet::{Kubelet, Volume};
+use test_node::node::Node;
+use test_node::process::{Process, run};
+use test_node::wait;
+use tonic::Code;
+
+use crate::harness::*;
+
+const SERVER: &str = "127.0.0.1";
+/// From the range for documentation. Nothing is sent to it.
+const ANOTHER_CLIENT: &str = "192.0.2.7";
+const EXPORT: &str = "/run/export";
+const CONTROLS: &str = "/proc/fs/nfsd";
+const CLOSED_PORT: &str = "port=2050";
+
+/// The kernel's server, stopped on drop.
+struct Server {
+    _mountd: Process,
+}
+
+impl Server {
+    /// Exports a folder `share` to one client.
+    fn start(node: &Node, client: &str) -> Result<Self> {
+        if !Path::new(EXPORT).exists() {
+            for (fs_type, folder) in [("tmpfs", EXPORT), ("nfsd", CONTROLS)] {
+                fs::create_dir_all(folder)?;
+                mount(Some(fs_type), folder, Some(fs_type), MsFlags::empty(), None::<&str>)?;
+            }
+            fs::create_dir_all("/var/lib/nfs/v4recovery")?;
+        }
+        fs::create_dir_all(Path::new(EXPORT).join("share"))?;
+        fs::write("/var/lib/nfs/etab", "")?;
+        let options = "rw,fsid=0,no_root_squash,no_subtree_check";
+        run(Command::new("exportfs").args(["-i", "-o", options, &format!("{client}:{EXPORT}")]))?;
+        // With version 4 alone, nothing needs rpcbind.
+        let mountd = ["--foreground", "--no-nfs-version", "2", "--no-nfs-version", "3"];
+        let mountd = node.spawn("mountd", Command::new("rpc.mountd").args(mountd))?;
+        // Until it listens, the kernel refuses every client.
+        wait::until("mountd to listen to the kernel", || {
+            let open = fs::read_dir(format!("/proc/{}/fd", mountd.pid()))?.flatten();
+            let mut files = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+            Ok(files.any(|file| file.ends_with("nfsd.fh/channel")))
+        })?;
+        run(Command::new("rpc.nfsd").args(["--no-nfs-version", "3", "--host", SERVER, "1"]))?;
+        Ok(Self { _mountd: mountd })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = fs::write(Path::new(CONTROLS).join("threads"), "0\n");
+    }
+}
+
+/// Without `retry=0`, mount.nfs tries again for two minutes.
+fn share(name: &str) -> Result<Volume> {
+    Ok(sourced_volume(name, "nfs", &format!("{SERVER}:/share"))?.flag("vers=4.2"))
+}
+
+pub fn a_closed_port(_: &Node, rig: &mut Rig) -> Result<()> {
+    let volume = share("refused")?.flag(CLOSED_PORT).flag("retry=0");
+    let event = rig.failed_mount(&volume, "server_unreachable")?;
+    assert_summary_names(&event, SERVER);
+    assert!(event.exec("mount.nfs")?.output.contains("refused"), "{}", event.line);
+    event.syscall("mount", Some("ECONNREFUSED")).map(drop)
+}
+
+pub fn a_helper_that_retries_a_closed_port(_: &Node, rig: &mut Rig) -> Result<()> {
+    let volume = share("retried")?.flag(CLOSED_PORT);
+    let _call = rig.kubelet.begin(Kubelet::stage, &volume);
+    let event = rig.first_event(&volume, "stalled", "server_unreachable")?;
+    assert_summary_names(&event, SERVER);
+    assert!(event.exec("mount.nfs")?.running, "{}", event.line);
+    Ok(())
+}
+
+pub fn an_export_for_another_client(node: &Node, rig: &mut Rig) -> Result<()> {
+    let _server = Server::start(node, ANOTHER_CLIENT)?;
+    let event = rig.failed_mount(&share("denied")?.flag("retry=0"), "access_denied")?;
+    assert_summary_names(&event, SERVER);
+    Ok(())
+}
+
+pub fn a_folder_removed_on_the_server(node: &Node, rig: &mut Rig) -> Result<()> {
+    let _server = Server::start(node, SERVER)?;
+    let volume = share("stale")?.flag("retry=0").flag("noac").flag("soft");
+    rig.kubelet.stage(&volume)?;
+    fs::remove_dir(Path::new(EXPORT).join("share"))?;
+    let staging = rig.kubelet.staging_path(&volume);
+    wait::until("the handle to go stale", || Ok(fs::metadata(&staging).is_err()))?;
+    let status = refusal(rig.kubelet.publish(&volume), Code::Internal)?;
+    assert!(status.message().contains("stale"), "{status}");
+    rig.first_event(&volume, "failed", "stale_mount")?;
+    Ok(rig.kubelet.unstage(&volume)?)
+}
+
+pub fn a_server_that_never_answers(_: &Node, rig: &mut Rig) -> Result<()> {
+    let silent = TcpListener::bind((SERVER, 0))?;
+    let volume = share("hung")?.flag(&format!("port={}", silent.local_addr()?.port()));
+    let _call = rig.kubelet.begin(Kubelet::stage, &volume);
+    let event = rig.first_event(&volume, "stalled", "mount_stalled")?;
+    let mount = event.syscall("mount", None)?;
+    assert!(mount.running && mount.source.starts_with(SERVER), "{mount:?}");
+    assert!(mount.stack.iter().any(|function| function.contains("rpc")), "{mount:?}");
+    assert!(event.names(&mount.source) || event.names(SERVER), "{}", event.line);
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! An unpacked kernel package: its image and its modules.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+pub struct Kernel {
+    /// As `uname -r` gives it.
+    pub release: String,
+    pub image: PathBuf,
+    modules: PathBuf,
+}
+
+pub struct Module {
+    pub name: String,
+    pub object: Vec<u8>,
+}
+
+impl Kernel {
+    pub fn within(sh: &Shell, root: &Path) -> Result<Self> {
+        let modules = sh.read_dir(root.join("usr/lib/modules"))?.pop().context("no modules")?;
+        let release = modules.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { image: root.join(format!("boot/vmlinuz-{release}")), release, modules })
+    }
+
+    /// These modules, each after those that it needs. One that has no file is built in.
+    pub fn modules(&self, sh: &Shell, wanted: &[&str]) -> Result<Vec<Module>> {
+        let files = sh.read_file(self.modules.join("modules.order"))?;
+        let mut ordered = Vec::new();
+        wanted.iter().try_for_each(|name| self.add(sh, &files, name, &mut ordered))?;
+        Ok(ordered)
+    }
+
+    fn add(&self, sh: &Shell, files: &str, name: &str, ordered: &mut Vec<Module>) -> Result<()> {
+        let name = name.replace('-', "_");
+        let ending = format!("/{name}.ko");
+        let file = files.lines().find(|file| file.replace('-', "_").ends_with(&ending));
+        let (Some(file), false) = (file, ordered.iter().any(|module| module.name == name)) else {
+            return Ok(());
+        };
+        let path = self.modules.join(file);
+        // Unpacked here, where that is some twenty times faster than in the guest.
+        let object = match path.exists() {
+            true => sh.read_binary_file(path)?,
+            false => cmd!(sh, "xz -dc {path}.xz").quiet().output()?.stdout,
+        };
+        dependencies(&object).try_for_each(|needed| self.add(sh, files, needed, ordered))?;
+        ordered.push(Module { name, object });
+        Ok(())
+    }
+}
+
+/// Read from the module itself, since only an installed kernel has a `modules.dep`.
+fn dependencies(object: &[u8]) -> impl Iterator<Item = &str> {
+    let list = object.split(|byte| *byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+    let list = list.and_then(|list| str::from_utf8(list).ok()).unwrap_or_default();
+    list.split(',').filter(|name| !name.is_empty())
+}
