@@ -1,6 +1,49 @@
-#[derive(clap::Args)]
-pub struct Options {}
+//! `cargo xtask bench`. The measuring is done by the test node's `bench` program.
 
-pub fn run(_: &xshell::Shell, _: &Options) -> anyhow::Result<()> {
-    anyhow::bail!("not written")
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::setup::{self, announce};
+use crate::{guests, products};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How often each tracer gets its turn; more help on a busy machine
+    #[arg(long, default_value_t = 8)]
+    rounds: u32,
+    /// Measure this binary, in place of a release build of the work tree
+    #[arg(long, value_name = "PATH", env = "MOUNTSCOPE_BIN")]
+    agent: Option<PathBuf>,
+    /// Do not boot a guest to count the runs of the fentry set's programs
+    #[arg(long)]
+    no_guest: bool,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    setup::packages(sh, &[products::NODE_PACKAGES, &["libbpf-tools", "bpftrace"]].concat())?;
+    announce("Building the agent and the benchmark");
+    let agent = match &options.agent {
+        Some(agent) => agent.canonicalize().context("--agent")?,
+        None => {
+            cmd!(sh, "cargo build --locked --release").run()?;
+            setup::target().join("release/mountscope")
+        }
+    };
+    if !options.no_guest {
+        announce("Counting the fentry programs' runs in a guest");
+        guests::count_fentry_runs(sh, &agent)?;
+    }
+    cmd!(sh, "cargo build --locked -p test-node --bin test-node").run()?;
+    // Every timed loop is in this one crate, so the rest need not be built again.
+    cmd!(sh, "cargo rustc --locked -p test-node --bin bench -- -C opt-level=3").run()?;
+    announce("Measuring");
+    setup::as_root(sh, &[])?
+        .arg(setup::target().join("debug/bench"))
+        .args(["measure", "--rounds", &options.rounds.to_string(), "--agent"])
+        .arg(agent)
+        .run()
+        .ok()
+        .context("the benchmark failed")
 }

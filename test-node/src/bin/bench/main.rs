@@ -1,0 +1,67 @@
+//! What the agent costs, beside its peers. `cargo xtask bench` builds and runs this.
+
+mod bare_csi;
+mod busy_node;
+mod clock;
+mod contender;
+mod memory;
+mod rounds;
+mod table;
+mod workload;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::Result;
+use clap::Parser;
+use test_node::agent::Mountscope;
+use test_node::node::{Node, isolation};
+
+#[derive(Parser)]
+enum Command {
+    /// Measure everything, on a node of its own, and print a table
+    Measure {
+        /// The mountscope binary
+        #[arg(long, value_name = "PATH")]
+        agent: PathBuf,
+        /// How often each contender gets its turn
+        #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+    },
+    #[command(hide = true)]
+    Serve,
+}
+
+fn measure(node: &Node, mountscope: &Mountscope, rounds: u32) -> Result<()> {
+    let compared = rounds::run(node, mountscope, rounds)?;
+    let busy = busy_node::measure(node, mountscope)?;
+    table::print(&compared, &busy);
+    Ok(())
+}
+
+fn run(command: Command) -> Result<bool> {
+    match (command, Node::current()) {
+        (Command::Serve, _) => bare_csi::serve().map(|()| true),
+        (Command::Measure { agent, rounds }, Some(node)) => {
+            let mountscope = Mountscope::locate(&node, Some(agent))?;
+            measure(&node, &mountscope, rounds).inspect_err(|_| node.print_logs())?;
+            Ok(true)
+        }
+        (Command::Measure { .. }, None) => {
+            let own = env::current_exe()?;
+            let output = isolation::run(&own.with_file_name("test-node"), |command| {
+                command.arg(&own).args(env::args_os().skip(1));
+                command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
+            })?;
+            Ok(output.status.success())
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()).inspect_err(|error| eprintln!("bench: {error:#}")) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) | Err(_) => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,43 @@
+//! A tracer's memory: what is resident, and its BPF maps counted once.
+
+use std::collections::HashMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use procfs::process::{MMapPath, Process};
+
+const MEBIBYTE: f64 = (1 << 20) as f64;
+
+/// In MiB.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub now: f64,
+    pub maps: f64,
+    /// An upper bound: a map that was mapped at the peak is counted again.
+    pub peak: f64,
+}
+
+impl Memory {
+    pub fn of(pid: u32) -> Result<Self> {
+        let process = Process::new(pid.cast_signed())?;
+        let is_map = |path: &MMapPath| format!("{path:?}").contains("bpf-map");
+        let outside_maps = process.smaps()?.into_iter().filter(|area| !is_map(&area.pathname));
+        let resident: u64 =
+            outside_maps.filter_map(|area| area.extension.map.get("Rss").copied()).sum();
+        let peak = process.status()?.vmhwm.context("no peak")? << 10;
+        let maps = map_bytes(pid)?;
+        let [now, maps, peak] = [resident + maps, maps, peak + maps].map(|n| n as f64 / MEBIBYTE);
+        Ok(Self { now, maps, peak })
+    }
+}
+
+fn map_bytes(pid: u32) -> Result<u64> {
+    let id_and_size = |info: String| {
+        let field =
+            |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        field("map_id:").zip(field("memlock:"))
+    };
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
+    let infos = descriptors.filter_map(|descriptor| fs::read_to_string(descriptor.path()).ok());
+    Ok(infos.filter_map(id_and_size).collect::<HashMap<u64, u64>>().values().sum())
+}
