@@ -14,6 +14,10 @@
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get]
+  # A provisioner's lease names its leading pod.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
   # To quote a provisioner's complaint, and to post the diagnosis.
   - apiGroups: [""]
     resources: [events]
