@@ -27,6 +27,14 @@ enum Task {
     BuildEbpf,
     /// Measure the agent's cost beside its peers'
     Bench(bench::Options),
+    /// Run 10,000 volume lives, one in ten broken, and check the events and the agent's memory
+    Soak {
+        /// Passed on to the soak; try --help
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
+    /// Measure the load on a real API server
+    ApiLoad,
     /// Write the container image as an OCI archive
     Image(image::Options),
     /// Write the files in deploy/ that are made from the chart
@@ -39,14 +47,20 @@ fn run(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(setup::workspace());
     match task {
-        Task::Demo => products::run_test_node(&sh, &["demo"]),
+        Task::Demo => products::run_on_test_node(&sh, "test-node", &["demo"]),
+        Task::Soak { flags } => products::run_on_test_node(&sh, "soak", &flags),
+        Task::ApiLoad => {
+            test::install_kubernetes(&sh)?;
+            products::run_on_test_node(&sh, "test-node", &["api-load"])
+        }
         Task::Test { tiers } => test::run(&sh, &tiers),
         Task::BuildEbpf => ebpf::rebuild(&sh),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Image(options) => image::run(&sh, &options),
         Task::Render => deploy::render(&sh),
-        Task::RecordSample { file } => products::run_test_node(
+        Task::RecordSample { file } => products::run_on_test_node(
             &sh,
+            "test-node",
             &["record-sample", &std::path::absolute(file)?.to_string_lossy()],
         ),
     }

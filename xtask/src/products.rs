@@ -1,5 +1,6 @@
 //! Builds the programs that tests and the demo run.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -92,15 +93,15 @@ pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
         .context("cargo built no test")
 }
 
-/// Runs a command of the test node's against an optimised agent.
-pub fn run_test_node(sh: &Shell, args: &[&str]) -> Result<()> {
+/// Runs one of the test node's programs against an optimised agent.
+pub fn run_on_test_node(sh: &Shell, program: &str, args: &[impl AsRef<OsStr>]) -> Result<()> {
     setup::packages(sh, NODE_PACKAGES)?;
     announce("Building the agent and the test node");
     cmd!(sh, "cargo build --locked --release").run()?;
     cmd!(sh, "cargo build --locked -p test-node").run()?;
     announce("Starting a test node in namespaces of its own");
     let target = setup::target();
-    let test_node = setup::as_root(sh, &[])?.arg(target.join("debug/test-node"));
+    let test_node = setup::as_root(sh, &[])?.arg(target.join("debug").join(program));
     test_node
         .args(args)
         .arg("--agent")

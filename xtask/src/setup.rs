@@ -40,8 +40,15 @@ pub fn announce(what: &str) {
 pub fn search_path() -> OsString {
     let own = env::var_os("PATH").unwrap_or_default();
     let system = ["/usr/sbin", "/sbin"].map(PathBuf::from);
-    let installed = ["bin", "conda/bin", "debian/usr/bin", "debian/usr/sbin", "debian/bin"]
-        .map(|folder| tools().join(folder));
+    let installed = [
+        "bin",
+        "conda/bin",
+        "debian/usr/bin",
+        "debian/usr/sbin",
+        "debian/bin",
+        "debian/usr/lib/cni",
+    ]
+    .map(|folder| tools().join(folder));
     env::join_paths(env::split_paths(&own).chain(system).chain(installed)).unwrap_or(own)
 }
 

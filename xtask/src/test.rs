@@ -20,6 +20,8 @@ pub enum Tier {
     Unit,
     /// The agent, installed from a git URL, on this machine's kernel; needs root
     Kernel,
+    /// The same under hostile peers, overload and faults
+    Stress,
     /// The same on a real Kubernetes cluster
     Cluster,
     /// The same under a real Nomad
@@ -63,7 +65,12 @@ pub fn install_kubernetes(sh: &Shell) -> Result<()> {
             ("kubectl", "kubernetes-client=1.34"),
         ],
     )?;
-    setup::unpack(sh, "debian", &["containerd", "runc", "busybox-static"]).map(drop)
+    setup::unpack(
+        sh,
+        "debian",
+        &["containerd", "runc", "busybox-static", "containernetworking-plugins"],
+    )
+    .map(drop)
 }
 
 impl Tier {
@@ -72,7 +79,7 @@ impl Tier {
             Self::Lint => lint::run(sh),
             Self::Ebpf => ebpf::check(sh),
             Self::Unit => {
-                Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins --test commands")
+                Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins --test commands --test conversations --test interleaving --test timers")
                     .run()?)
             }
             Self::Kernel => {
@@ -85,6 +92,7 @@ impl Tier {
                     &[("MOUNTSCOPE_GO_FIXTURE", go_plugin.as_os_str())],
                 )
             }
+            Self::Stress => on_test_node(sh, "stress", "3", &[]),
             Self::Cluster => {
                 install_kubernetes(sh)?;
                 on_test_node(sh, "cluster", "1", &[])

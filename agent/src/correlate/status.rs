@@ -127,6 +127,19 @@ impl Engine {
         let told: Vec<_> =
             found.events.iter().filter(|event| !event.operation.is_empty()).map(ids).collect();
         found.events.retain(|event| !event.operation.is_empty() || !told.contains(&ids(event)));
+        // Only the node's calls have paths, and only those hold Nomad's names.
+        let named: Vec<api::Volume> = found
+            .events
+            .iter()
+            .filter_map(|event| event.volume.clone())
+            .filter(|volume| !volume.nomad_volume.is_empty() && !volume.namespace.is_empty())
+            .collect();
+        for volume in found.events.iter_mut().filter_map(|event| event.volume.as_mut()) {
+            if let Some(known) = named.iter().find(|known| known.id == volume.id) {
+                (volume.namespace, volume.nomad_volume) =
+                    (known.namespace.clone(), known.nomad_volume.clone());
+            }
+        }
         found
     }
 }

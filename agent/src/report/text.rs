@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anstyle::AnsiColor;
-use textwrap::{Options, WordSplitter};
+use textwrap::core::Word;
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::json::is_unprintable;
 use crate::api;
@@ -41,7 +42,8 @@ impl Style {
     pub fn paragraph(self, lead: &str, text: &str, look: anstyle::Style) -> String {
         let indent = textwrap::core::display_width(lead);
         let options = Options::new(WIDTH.saturating_sub(indent).max(20))
-            .word_splitter(WordSplitter::NoHyphenation);
+            .word_splitter(WordSplitter::NoHyphenation)
+            .word_separator(WordSeparator::Custom(words));
         let leads = std::iter::once(lead.to_owned()).chain(std::iter::repeat(" ".repeat(indent)));
         let text = printable(text);
         textwrap::wrap(&text, options)
@@ -50,6 +52,16 @@ impl Style {
             .map(|(line, lead)| format!("{lead}{}\n", self.paint(line, look)))
             .collect()
     }
+}
+
+/// A path that no line can hold is broken after a slash.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let is_long = |word: &'_ str| word.len() > WIDTH - TIMES;
+    Box::new(
+        line.split_inclusive(' ')
+            .flat_map(move |word| word.split_inclusive(move |c| c == '/' && is_long(word)))
+            .map(Word::from),
+    )
 }
 
 /// Text from a plugin or a process, with nothing in it that a terminal acts on.

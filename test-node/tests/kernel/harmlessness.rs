@@ -15,11 +15,14 @@ use test_node::{founding, wait};
 
 use crate::harness::*;
 
+/// The mount hangs for ever, so this only has to tell waiting for it from a busy machine.
+const NOT_HUNG: Duration = Duration::from_secs(10);
+
 fn promptly<T>(what: &str, action: impl FnOnce() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     let result = action()?;
     let taken = start.elapsed();
-    ensure!(taken < wait::scaled(Duration::from_secs(1)), "{what} took {taken:?}");
+    ensure!(taken < wait::scaled(NOT_HUNG), "{what} took {taken:?}");
     Ok(result)
 }
 

@@ -98,8 +98,7 @@ fn no_byte_of_a_socket_in_a_pods_folder_reaches_the_agent() {
 
         // The second is dressed up as kubelet's own folder. A socket's address must be short.
         let volumes = rig.kubelet.pod_folder(&Volume::new("tenant")?).join("volumes");
-        for folder in ["sockets", "plugins/driver"]
-        {
+        for folder in ["sockets", "plugins/driver"] {
             let socket_folder = volumes.join(folder);
             fail_a_mount_behind(node, &DriverSpec { socket_folder, ..DriverSpec::new("tenant") })?;
         }

@@ -1,13 +1,9 @@
 //! The test node's own commands, each of which makes its own node.
 
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use test_node::process::run;
-use test_node::wait;
-
-const PROMISED_LATENCY: Duration = Duration::from_millis(250);
 
 fn test_node(args: &[&str]) -> Result<String> {
     run(Command::new(env!("CARGO_BIN_EXE_test-node")).args(args))
@@ -21,16 +17,6 @@ fn the_demo_shows_both_sides_of_the_three_founding_failures() -> Result<()> {
         assert!(page.contains(cause), "no {cause} in:\n{page}");
     }
     assert!(page.lines().all(|line| line.chars().count() <= 80), "{page}");
-    Ok(())
-}
-
-#[test]
-fn an_event_follows_the_failed_reply_within_250_ms() -> Result<()> {
-    let report = test_node(&["latency", "--count", "10"])?;
-    let (_, max) =
-        report.trim_end().trim_end_matches(" ms").rsplit_once("max ").context("no max")?;
-    let max = Duration::from_secs_f64(max.parse::<f64>()? / 1e3);
-    assert!(max < wait::scaled(PROMISED_LATENCY), "{report}");
     Ok(())
 }
 

@@ -1,0 +1,149 @@
+//! The commands that need no privileges, and the docs' agreement with the code.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use mountscope::model::loss::Loss;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(in_repository(name)).unwrap()
+}
+
+fn sample() -> String {
+    page("examples/founding-failures.recording")
+}
+
+fn mountscope(args: &[&str], input: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_mountscope"));
+    command
+        .args(args)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // A command that refuses its input does not read all of it.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    child.wait_with_output().unwrap()
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+fn replay(recording: &str) -> Output {
+    mountscope(&["replay", "-", "--output", "json"], recording)
+}
+
+fn verdicts(output: &Output) -> Vec<String> {
+    let verdict = |line| {
+        serde_json::from_str::<mountscope::api::Event>(line)
+            .map(|event| format!("{} {}", event.kind, event.cause))
+    };
+    text(&output.stdout).lines().map(|line| verdict(line).unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_refused(output: &Output, code: i32, complaint: &str) {
+    assert_eq!(output.status.code(), Some(code), "{output:?}");
+    assert!(text(&output.stderr).contains(complaint), "{output:?}");
+}
+
+#[test]
+fn a_recording_in_format_1_replays_whole() {
+    let output = replay(&sample());
+    assert!(output.status.success(), "{output:?}");
+    insta::assert_debug_snapshot!(verdicts(&output));
+}
+
+#[test]
+fn explain_shows_the_verdict_the_advice_and_the_timeline() {
+    let events = replay(&sample()).stdout;
+    let line = text(&events).lines().find(|line| line.contains("partitioned_device")).unwrap();
+    let id = serde_json::from_str::<mountscope::api::Event>(line).unwrap().volume.unwrap().id;
+    let with_log =
+        format!("2026-12-25T08:59:12Z  INFO ready\n2026-12-25T08:59:13Z stdout F {line}\n");
+    let page = mountscope(&["explain", &id, "--from", "-"], &with_log).stdout;
+    insta::assert_snapshot!(text(&page));
+}
+
+#[test]
+fn a_recording_cut_in_any_line_gives_the_events_before_the_cut() {
+    let (whole, all) = (sample(), verdicts(&replay(&sample())));
+    let line_ends: Vec<usize> = whole.match_indices('\n').map(|(at, _)| at).collect();
+    for end in line_ends.into_iter().step_by(23) {
+        let output = replay(&whole[..end - 2]);
+        assert_refused(&output, 1, "cut off");
+        assert!(all.starts_with(&verdicts(&output)));
+    }
+}
+
+#[test]
+fn what_is_not_a_recording_of_a_known_format_is_refused_by_name() {
+    assert_refused(&replay(""), 1, "empty");
+    assert_refused(&replay("{\"schema\":1}\n"), 1, "not a mountscope recording");
+    assert_refused(&replay(&sample().replacen(":1,", ":7,", 1)), 1, "format 7");
+    let damaged = replay(&sample().replacen('\n', "\n{\"at\":\n", 1));
+    assert_refused(&damaged, 1, "line 2 is damaged");
+    assert_eq!(verdicts(&damaged), verdicts(&replay(&sample())));
+}
+
+#[test]
+fn a_bad_flag_is_a_usage_error_that_names_it() {
+    for (flag, value) in [
+        ("--stall-after", "soon"),
+        ("--listen", "port 80"),
+        ("--socket", "/run/["),
+        ("--exclude-driver", "a b"),
+    ] {
+        assert_refused(&mountscope(&["run", flag, value], ""), 2, flag);
+    }
+}
+
+#[test]
+fn the_runbook_has_an_entry_for_each_cause_and_no_other() {
+    let runbook = page("docs/causes.md");
+    let entries: Vec<&str> = runbook.split("\n### ").skip(1).collect();
+    let documented: BTreeSet<&str> =
+        entries.iter().filter_map(|entry| entry.lines().next()).collect();
+    assert_eq!(documented, mountscope::diagnose::causes().collect());
+    for entry in entries {
+        assert!(entry.contains("**Confirm:**") && entry.contains("**Fix:**"), "{entry}");
+    }
+}
+
+#[test]
+fn every_metric_and_stage_of_loss_is_documented() {
+    let (docs, source) = (page("docs/metrics.md"), page("agent/src/report/metrics.rs"));
+    let declarations = ["new.counters(", "new.gauges(", "new.histograms(", "Declare::options("];
+    let declared = declarations
+        .iter()
+        .flat_map(|start| source.split(start).skip(1))
+        .filter_map(|rest| rest.split('"').nth(1));
+    let names: BTreeSet<&str> = declared.chain(Loss::ALL.map(|loss| loss.describe().0)).collect();
+    let rows = docs.lines().filter_map(|line| line.strip_prefix("| `")?.split(" |").next());
+    assert_eq!(
+        rows.flat_map(|cell| cell.split(", "))
+            .map(|name| name.trim_matches('`'))
+            .collect::<BTreeSet<_>>(),
+        names
+    );
+}
+
+#[test]
+fn every_flag_of_run_is_documented() {
+    let (docs, help) = (page("docs/commands.md"), mountscope(&["run", "-h"], "").stdout);
+    let flags: Vec<&str> = text(&help)
+        .lines()
+        .filter_map(|line| line.split_whitespace().next().filter(|word| word.starts_with("--")))
+        .collect();
+    assert!(flags.contains(&"--stall-after"));
+    flags.iter().for_each(|flag| assert!(docs.contains(&format!("`{flag} ")), "{flag}"));
+}
