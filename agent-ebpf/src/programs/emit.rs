@@ -157,11 +157,13 @@ impl Action {
         Some(Copier(filled))
     }
 
-    /// `read` is one of the string helpers, whose count includes the NUL.
+    /// `read` is one of the string helpers, whose count includes the NUL. On older kernels it is 0
+    /// for a process's empty string.
     #[inline(always)]
     fn string(&self, part: u32, read: impl Fn(*mut c_void, u32) -> i64) -> Copied {
         let short = self.chunk::<SMALL>(part, |to| match read(to, SMALL as u32) {
             full if full == SMALL as i64 => i64::MAX,
+            0 => 0,
             len => len - 1,
         });
         if short != Copied::TooLong {
