@@ -15,8 +15,8 @@ use crate::model::observation::ProcessId;
 use crate::model::time::Moment;
 use crate::wire::{self, Fault, Side};
 
-/// The kernel's table holds as many.
-const MAX_CONNECTIONS: usize = 4096;
+/// Half of what the kernel's table holds, for that would drop the oldest even in the middle of a call.
+const MAX_CONNECTIONS: usize = 2048;
 /// For unfinished requests and header blocks, of all connections together.
 const MAX_BUFFERED_BYTES: usize = 8 << 20;
 /// A connection in which no frame is found for this long is let go. No request is nearly as large.
@@ -96,6 +96,8 @@ impl Connections {
         ranked.sort_unstable();
         for (.., id) in ranked.into_iter().take(MAX_CONNECTIONS / 4) {
             sink.lose(at, Loss::Connection);
+            let ends = self.by_id[&id].ends.into_iter().flatten();
+            ends.for_each(|end| sink.order(Order::Forget(end)));
             self.remove(at, id, None, sink);
         }
     }
