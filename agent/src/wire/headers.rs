@@ -8,6 +8,8 @@ use super::hpack::{Field, Name};
 use crate::model::csi::Code;
 
 const MAX_PATH_BYTES: usize = 256;
+/// The method, scheme, path and authority, which come first in any order.
+const PSEUDO_HEADERS: usize = 4;
 
 fn value_of(fields: &[Field], wanted: Name) -> Option<&[u8]> {
     fields.iter().find_map(|field| match field {
@@ -24,8 +26,8 @@ fn unnamed(field: &Field) -> Option<&[u8]> {
 pub struct RequestHeaders {
     pub path: Option<String>,
     pub timeout: Option<Duration>,
-    /// The entries from before the agent that it used. The path is one of them, so requests with
-    /// the same are for the same method.
+    /// The entries from before the agent among its pseudo-headers. The path is one of them, so
+    /// requests with the same are for the same method.
     pub old_entries: Vec<u64>,
 }
 
@@ -41,6 +43,7 @@ impl RequestHeaders {
             timeout: value_of(fields, Name::Timeout).into_iter().chain(unnamed()).find_map(timeout),
             old_entries: fields
                 .iter()
+                .take(PSEUDO_HEADERS)
                 .filter_map(|field| if let Field::Old(age) = field { Some(*age) } else { None })
                 .collect(),
         }
@@ -56,51 +59,67 @@ pub struct Trailers {
 impl Trailers {
     /// `first_block` is whether the reply had no other headers, and `has_body` whether it had a message.
     pub fn of(fields: &[Field], first_block: bool, has_body: bool) -> Self {
-        let (sent, named_message) =
-            (value_of(fields, Name::Status), value_of(fields, Name::Message));
-        let is_obscure =
-            |field: &&Field| matches!(field, Field::Old(_) | Field::Known(Name::Unknown, _));
-        let decoded =
-            |message: Option<&[u8]>| percent_decode(message.unwrap_or_default()).collect();
-        if sent.is_none() && !fields.iter().any(|field| is_obscure(&field)) {
-            return Self { code: Code::UNKNOWN, message: decoded(named_message), inferred: false };
-        }
-        // Servers put the status first, after the content type of a reply that is only trailers,
-        // and its message next. A value in any other place may be anything, and is not read.
-        let hidden_type = usize::from(first_block && value_of(fields, Name::ContentType).is_none());
-        let is_status = |field: &Field| matches!(field, Field::Known(Name::Status, _));
-        let in_place = fields
-            .iter()
-            .enumerate()
-            .filter(|(_, field)| is_obscure(field))
-            .nth(hidden_type)
-            .map(|(at, _)| at);
-        let place = fields.iter().position(is_status).or(in_place);
-        let read = sent
-            .or_else(|| unnamed(&fields[place?]))
-            .and_then(number)
-            .filter(|code| *code <= Code::LAST.0 || sent.is_some());
-        let next = place.and_then(|place| unnamed(fields.get(place + 1)?));
+        let sent = value_of(fields, Name::Status);
+        let named_message = value_of(fields, Name::Message);
+        let places = status_places(fields, first_block, has_body);
+        let code_at = |at: usize| unnamed(&fields[at]).and_then(number).map(Code);
         // Only a failure has no reply message, or has an error's text.
         let has_failed = !has_body || named_message.is_some_and(|message| !message.is_empty());
-        let code = match read.map(Code) {
-            Some(code) if sent.is_some() => {
-                Code(if code.0 <= Code::LAST.0 { code.0 } else { Code::UNKNOWN.0 })
+        let may_be_ok = |at: &usize| code_at(*at).is_none_or(|code| code == Code::OK);
+        let code = match (sent, &*places) {
+            (Some(sent), _) => {
+                number(sent).filter(|code| *code <= Code::LAST.0).map_or(Code::UNKNOWN, Code)
             }
-            Some(code) if (code == Code::OK) != has_failed => code,
-            None if sent.is_some() => Code::UNKNOWN,
-            None if !has_failed => Code::OK,
-            _ => Code::UNREAD,
+            (None, _) if !fields.iter().any(is_obscure) => Code::UNKNOWN,
+            (None, _) if !has_failed && places.iter().any(may_be_ok) => Code::OK,
+            (None, &[at]) => code_at(at).filter(|code| *code != Code::OK).unwrap_or(Code::UNREAD),
+            (None, _) => Code::UNREAD,
         };
-        // An error is prose, which a token in a trailer of the driver's own is not.
+        // The message follows the status. Without one, details in base64 may: those are not prose.
         let is_prose =
             |value: &&[u8]| value.contains(&b' ') || value.windows(3).any(|part| part == b"%20");
+        let after_status = match *places {
+            [at] if code != Code::OK => fields.get(at + 1).and_then(unnamed).filter(is_prose),
+            _ => None,
+        };
         Self {
             code,
-            message: decoded(named_message.or(next.filter(is_prose))),
-            inferred: sent.is_none(),
+            message: percent_decode(named_message.or(after_status).unwrap_or_default()).collect(),
+            inferred: sent.is_none() && fields.iter().any(is_obscure),
         }
     }
+}
+
+fn is_obscure(field: &Field) -> bool {
+    matches!(field, Field::Old(_) | Field::Known(Name::Unknown, _))
+}
+
+/// Every place where the status could be. A driver's own trailers may look like a status or a
+/// message, and hold secrets. grpc-go and grpc-core put them last, but tonic puts them first.
+fn status_places(fields: &[Field], first_block: bool, has_body: bool) -> Vec<usize> {
+    let named = |wanted| {
+        fields.iter().position(|field| matches!(field, Field::Known(name, _) if *name == wanted))
+    };
+    if let Some(at) = named(Name::Status) {
+        return vec![at];
+    }
+    let hidden_type = (fields.iter().position(|field| matches!(field, Field::Old(_))))
+        .filter(|_| first_block && named(Name::ContentType).is_none());
+    let mut places: Vec<_> = (0..fields.len())
+        .filter(|at| is_obscure(&fields[*at]) && Some(*at) != hidden_type)
+        .collect();
+    let (first, message) = (places.first().copied(), named(Name::Message));
+    places.retain(|&at| {
+        let fits = unnamed(&fields[at])
+            .is_none_or(|value| number(value).is_some_and(|code: u8| code <= Code::LAST.0));
+        // A failure's status that is not first is followed by its message or by the date.
+        let is_placed = match message {
+            Some(message) => at + 1 == message,
+            None => Some(at) == first || has_body || at + 1 < fields.len(),
+        };
+        fits && is_placed
+    });
+    places
 }
 
 fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {

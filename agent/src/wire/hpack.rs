@@ -166,3 +166,73 @@ impl Decoder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    type Header = (String, String);
+
+    /// Few enough to repeat, and large enough to push each other out of the table.
+    fn header() -> impl Strategy<Value = Header> {
+        let read = [":path", "grpc-timeout", "grpc-status", "grpc-message", "content-type"];
+        let name = prop_oneof![
+            prop::sample::select(read.to_vec()).prop_map(str::to_owned),
+            (0..30).prop_map(|n| format!("x-{n}")),
+        ];
+        (name, prop::sample::select(vec![0, 1, 126, 127, 700]).prop_map(|len| "v".repeat(len)))
+    }
+
+    fn blocks() -> impl Strategy<Value = Vec<Vec<Header>>> {
+        prop::collection::vec(prop::collection::vec(header(), 1..8), 1..30)
+    }
+
+    /// Each header from block `start` on, with what it was decoded as.
+    fn round_trip(blocks: &[Vec<Header>], start: usize) -> Vec<(&Header, Field)> {
+        let (mut encoder, mut decoder) = (loona_hpack::Encoder::new(), Decoder::new(start == 0));
+        let mut pairs = Vec::new();
+        for (at, headers) in blocks.iter().enumerate() {
+            let block = encoder.encode(headers.iter().map(|(k, v)| (k.as_bytes(), v.as_bytes())));
+            if at >= start {
+                let fields = decoder.decode(&block).unwrap();
+                assert_eq!(fields.len(), headers.len());
+                pairs.extend(headers.iter().zip(fields));
+            }
+        }
+        pairs
+    }
+
+    fn expected((name, value): &Header) -> Field {
+        match Name::of(name.as_bytes()) {
+            name @ (Name::Other | Name::ContentType) => Field::Known(name, Vec::new()),
+            name => Field::Known(name, value.clone().into()),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn reads_what_another_implementation_wrote(blocks in blocks()) {
+            for (header, field) in round_trip(&blocks, 0) {
+                prop_assert_eq!(field, expected(header));
+            }
+        }
+
+        #[test]
+        fn after_a_late_start_an_old_entry_keeps_its_number(blocks in blocks(), start in 1..10usize) {
+            let mut old = HashMap::new();
+            for (header, field) in round_trip(&blocks, start) {
+                match field {
+                    Field::Old(age) => prop_assert_eq!(*old.entry(age).or_insert(header), header),
+                    Field::Known(Name::Unknown, value) => prop_assert_eq!(value, header.1.as_bytes()),
+                    known => prop_assert_eq!(known, expected(header)),
+                }
+            }
+        }
+    }
+}

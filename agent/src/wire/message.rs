@@ -20,6 +20,10 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn unreadable() -> Self {
+        Self { bytes: Vec::new(), unreadable: true }
+    }
+
     fn declared_len(&self) -> Option<usize> {
         let [_compressed, len @ ..] = *self.bytes.first_chunk::<MESSAGE_PREFIX>()?;
         Some(u32::from_be_bytes(len) as usize)
@@ -31,7 +35,7 @@ impl Message {
         }
         self.bytes.extend_from_slice(data);
         if self.declared_len().is_some_and(|len| len > limit || self.bytes[0] != 0) {
-            *self = Self { bytes: Vec::new(), unreadable: true };
+            *self = Self::unreadable();
         }
     }
 
@@ -56,7 +60,7 @@ impl Message {
             }
             _ => Body::Absent,
         };
-        *self = Self { bytes: Vec::new(), unreadable: true };
+        *self = Self::unreadable();
         body
     }
 }

@@ -66,10 +66,12 @@ impl<'a> Fields<'a> {
         self.text(number).filter(|text| text.starts_with('/'))
     }
 
+    /// The access mode is required, and sets it apart from a map's entry that has no value.
     fn is_capability(&self, number: u32) -> bool {
         self.message(number).is_some_and(|own| {
             own.0.iter().all(|(number, _)| *number <= 3 && own.message(*number).is_some())
                 && own.get(1).is_some() != own.get(2).is_some()
+                && own.get(3).is_some()
         })
     }
 
@@ -77,6 +79,12 @@ impl<'a> Fields<'a> {
         self.message(number).is_some_and(|own| {
             !own.0.is_empty()
                 && own.0.iter().all(|(number, value)| *number <= 2 && *value == Value::Number)
+        })
+    }
+
+    fn is_usage(&self, number: u32) -> bool {
+        self.message(number).is_some_and(|own| {
+            !own.0.is_empty() && own.0.iter().all(|(_, value)| *value == Value::Number)
         })
     }
 
@@ -90,7 +98,9 @@ pub enum Guess {
     Sure(&'static str),
     /// It names a volume and a path, as this unmount does, and as a question for statistics does.
     UnmountOrStats(Option<&'static str>),
-    /// It names a volume and a node, or else a snapshot.
+    /// The same, but its path is not that of statistics. It may still ask for the volume's health.
+    NoStats(&'static str),
+    /// It names a volume and a node, or else it makes a snapshot or deletes a group of them.
     DetachOrSnapshot,
     Unknown,
 }
@@ -101,6 +111,10 @@ pub struct Learnt {
     by_old_entries: HashMap<Vec<u64>, &'static str>,
     /// The method that undoes what was done at a path, or for a node.
     undone_by: HashMap<String, &'static str>,
+    /// The path for statistics is in the part of the table that was seen, so no old entry is it.
+    has_stats_path: bool,
+    /// Callers that attach volumes do not delete groups of snapshots.
+    attaches: bool,
 }
 
 fn remember<K: Eq + std::hash::Hash>(
@@ -118,10 +132,17 @@ impl Learnt {
     /// The indexes mean something else after a gap.
     pub fn forget_entries(&mut self) {
         self.by_old_entries.clear();
+        self.has_stats_path = false;
     }
 
-    pub fn learn(&mut self, old_entries: &[u64], method: &'static str) {
-        if !old_entries.is_empty() && old_entries.len() <= 16 {
+    /// Takes note of a method that the headers named.
+    pub fn sent(&mut self, method: &str) {
+        self.has_stats_path |= method == STATS;
+        self.attaches |= method == ATTACH;
+    }
+
+    fn learn(&mut self, old_entries: &[u64], method: &'static str) {
+        if !old_entries.is_empty() {
             remember(&mut self.by_old_entries, old_entries.to_vec(), method);
         }
     }
@@ -131,9 +152,44 @@ impl Learnt {
         match (guess, self.by_old_entries.get(old_entries)) {
             (Guess::Sure(method), _) => self.learn(old_entries, method),
             (_, Some(method)) => return Guess::Sure(method),
+            (Guess::UnmountOrStats(Some(unmount)), None)
+                if self.has_stats_path && !old_entries.is_empty() =>
+            {
+                return Guess::NoStats(unmount);
+            }
             _ => {}
         }
         guess
+    }
+
+    /// Lists of one length differ only in the path, as a connection keeps its authority.
+    fn has_stats_elsewhere(&self, old_entries: &[u64]) -> bool {
+        self.by_old_entries.iter().any(|(other, method)| {
+            *method == STATS && other.len() == old_entries.len() && other != old_entries
+        })
+    }
+
+    /// What a successful reply adds to a guess.
+    pub fn settle(
+        &mut self,
+        guess: Guess,
+        old_entries: &[u64],
+        reply: &[u8],
+    ) -> Option<&'static str> {
+        let method = match guess {
+            Guess::NoStats(unmount) if reply.is_empty() => unmount,
+            // An empty reply alone tells nothing, as all statistics are optional.
+            Guess::UnmountOrStats(Some(unmount))
+                if reply.is_empty() && self.has_stats_elsewhere(old_entries) =>
+            {
+                unmount
+            }
+            Guess::UnmountOrStats(_) if Fields::of(reply)?.is_usage(1) => STATS,
+            Guess::DetachOrSnapshot if reply.is_empty() && self.attaches => DETACH,
+            _ => return None,
+        };
+        self.learn(old_entries, method);
+        Some(method)
     }
 
     fn by_shape(&mut self, fields: &Fields) -> Guess {
@@ -159,6 +215,7 @@ impl Learnt {
             (_, None) => return Guess::Unknown,
             (_, node) if fields.is_capability(3) => {
                 note(node, DETACH);
+                self.attaches = true;
                 ATTACH
             }
             (_, Some(_)) if fields.path(2).is_some() && fields.is_capacity(3) => EXPAND,
@@ -194,24 +251,4 @@ impl Learnt {
             (None, unmount) => Guess::UnmountOrStats(unmount.filter(|method| *method != DETACH)),
         }
     }
-}
-
-/// What a successful reply adds to a guess.
-pub fn settle(guess: Guess, reply: &[u8]) -> Option<&'static str> {
-    let is_usage = |fields: Fields| {
-        fields
-            .message(1)
-            .is_some_and(|usage| usage.0.iter().all(|(_, value)| *value == Value::Number))
-    };
-    match guess {
-        Guess::UnmountOrStats(unmount) if reply.is_empty() => unmount,
-        Guess::UnmountOrStats(_) => Fields::of(reply).is_some_and(is_usage).then_some(STATS),
-        Guess::DetachOrSnapshot => reply.is_empty().then_some(DETACH),
-        Guess::Sure(_) | Guess::Unknown => None,
-    }
-}
-
-/// An empty reply could also be a careless plugin's statistics, so only these are learnt from one.
-pub fn is_certain(settled: &str) -> bool {
-    [STATS, DETACH].contains(&settled)
 }

@@ -105,6 +105,30 @@ fn a_reply_recorded_before_its_request_waits_for_it() {
 }
 
 #[test]
+fn a_reply_to_a_request_from_before_a_gap_teaches_no_index() {
+    // Both sides of the gap send the newest old entry as their path, which need not be the same.
+    let request = |stream, message: &[u8]| {
+        let mut client = Peer { hpack: loona_hpack::Encoder::new(), bytes: Vec::new() };
+        client.frame(1, 0x4, stream, &[0x83, 0x86, 0xbe]);
+        client.message(stream, true, message);
+        client.bytes
+    };
+    let mut server = Peer::new(Side::Server);
+    server.headers(1, false, &[(":status", "200")]);
+    server.message(1, false, b"\x0a\x02\x08\x01");
+    server.headers(1, true, &[("grpc-status", "0")]);
+
+    let (mut connection, mut rpcs) = (Connection::default(), Vec::new());
+    let stats = request(1, b"\x0a\x01v\x12\x02/p");
+    connection.feed(Side::Client, 0, &stats, &mut rpcs).unwrap();
+    connection.lose_place(Side::Client, &mut rpcs);
+    connection.feed(Side::Server, 0, &server.bytes, &mut rpcs).unwrap();
+    connection.feed(Side::Client, stats.len() as u64, &request(3, b""), &mut rpcs).unwrap();
+    assert!(matches!(rpcs[1], Rpc::Ended { method: Some("NodeGetVolumeStats"), .. }));
+    assert!(matches!(rpcs[2], Rpc::Began { method: Method::Unknown { .. }, .. }));
+}
+
+#[test]
 fn a_gap_or_another_protocol_is_a_fault() {
     let ping = [0, 0, 8, 6, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8];
     assert_eq!(Connection::default().feed(Side::Client, 1, &ping, &mut vec![]), Err(Fault::Gap));
