@@ -1,6 +1,11 @@
 //! What `deploy/` ships, on a real cluster with a real Prometheus, and under a real Nomad. Needs
 //! root, and `MOUNTSCOPE_IMAGE`, the archive that `cargo xtask image` writes.
 
+#![expect(
+    clippy::redundant_closure,
+    reason = "`play` reads the test's name from the closure's type"
+)]
+
 mod agents;
 mod grafana;
 mod install;
