@@ -78,10 +78,10 @@ struct Suite {
 }
 
 impl Suite {
-    fn guest_tests(sh: &Shell, filters: &str, scenarios: String) -> Result<Self> {
+    fn guest_tests(sh: &Shell, scenarios: String) -> Result<Self> {
         Ok(Self {
             program: products::test_binary(sh, "guest")?,
-            filters: filters.into(),
+            filters: String::new(),
             variables: vec![
                 ("MOUNTSCOPE_GUEST_SCENARIOS", scenarios),
                 ("MOUNTSCOPE_TEST_SLOWNESS", setting("MOUNTSCOPE_TEST_SLOWNESS", "4")),
@@ -169,7 +169,7 @@ pub fn test(sh: &Shell) -> Result<()> {
     let agent = products::installed_agent(sh)?.canonicalize()?;
     let suite = match env::var("MOUNTSCOPE_GUEST_KERNEL_TESTS") {
         Ok(filters) => Suite::kernel_tests(sh, &filters)?,
-        Err(_) => Suite::guest_tests(sh, "", setting("MOUNTSCOPE_GUEST_SCENARIOS", ""))?,
+        Err(_) => Suite::guest_tests(sh, setting("MOUNTSCOPE_GUEST_SCENARIOS", ""))?,
     };
     announce(&format!("Booting {names}"));
     let boot = |guest: Guest| {
@@ -188,7 +188,7 @@ pub fn test(sh: &Shell) -> Result<()> {
 
 /// Prints how often the fentry set's programs run for unrelated syscalls, which must be never.
 pub fn count_fentry_runs(sh: &Shell, agent: &Path) -> Result<()> {
-    let mut suite = Suite::guest_tests(sh, "failures", "hooks::".into())?;
+    let mut suite = Suite::guest_tests(sh, "hooks::".into())?;
     suite.modules = &[];
     Guest::named("6.12")?.run(&prepare(sh)?, agent, &suite, &["auto"])
 }

@@ -6,16 +6,19 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::minor;
-use test_node::kubelet::{Kubelet, Volume};
+use test_node::kubelet::Volume;
+use test_node::mount_table::is_mounted;
 use test_node::node::Node;
 use test_node::plugin::MountApi;
 use test_node::plugin::device::by_id_link;
 use test_node::process::run;
+use test_node::wait;
 
+use crate::everyday::{SMALL_MEBIBYTES, small_ext4};
+use crate::hang::{abandoned_stage, something_waits_in};
 use crate::harness::*;
 
-/// 320 MiB, as the node's images are.
-const SECTORS: u64 = 320 << 11;
+const SECTORS: u64 = SMALL_MEBIBYTES << 11;
 
 /// A mapped device, removed on drop.
 struct Map {
@@ -42,6 +45,12 @@ impl Map {
     fn over(name: &'static str, volume: &Volume) -> Result<Self> {
         Self::create(name, &format!("linear {} 0", volume.device()))
     }
+
+    /// Mounted with no probe first, which would hang before the mount does.
+    fn volume(&self) -> Result<Volume> {
+        Ok(sourced_volume(self.name, "ext4", &self.device)?
+            .quirk(|q| q.mount_api = MountApi::Classic))
+    }
 }
 
 impl Drop for Map {
@@ -65,7 +74,7 @@ pub fn a_map_that_fails_every_read(_: &Node, rig: &mut Rig) -> Result<()> {
 
 /// As when multipath has claimed the path that the driver mounts.
 pub fn a_device_that_a_map_holds(node: &Node, rig: &mut Rig) -> Result<()> {
-    let volume = volume_on("claimed", node.formatted_image("ext4")?)?;
+    let volume = small_ext4(node, "claimed")?;
     let map = Map::over("mpatha", &volume)?;
     let event = rig.failed_mount(&volume, "device_busy")?;
     assert_summary_names_device(&event, &volume);
@@ -73,20 +82,31 @@ pub fn a_device_that_a_map_holds(node: &Node, rig: &mut Rig) -> Result<()> {
     event.syscall("mount", Some("EBUSY")).map(drop)
 }
 
-pub fn a_suspended_map(node: &Node, rig: &mut Rig) -> Result<()> {
-    let below = volume_on("below", node.formatted_image("ext4")?)?;
-    let map = Map::over("paused", &below)?;
+/// The kernel refuses the mount with EBUSY, though nothing holds the device.
+pub fn a_map_suspended_with_its_filesystem_frozen(node: &Node, rig: &mut Rig) -> Result<()> {
+    let below = small_ext4(node, "below")?;
+    let map = Map::over("frozen", &below)?;
     dmsetup(&["suspend", map.name])?;
-    let volume = sourced_volume("paused", "ext4", &map.device)?;
-    let volume = volume.quirk(|q| q.mount_api = MountApi::Classic);
-    let call = rig.kubelet.begin(Kubelet::stage, &volume);
-    let incident = rig.first_event(&volume, "stalled", "mount_stalled")?;
+    let event = rig.failed_mount(&map.volume()?, "device_busy")?;
+    assert!(event.names("suspended"), "{}", event.line);
+    Ok(())
+}
+
+/// Suspended as multipath does it.
+pub fn a_map_that_queues_its_reads(node: &Node, rig: &mut Rig) -> Result<()> {
+    let below = small_ext4(node, "below")?;
+    let map = Map::over("paused", &below)?;
+    dmsetup(&["suspend", "--nolockfs", map.name])?;
+    let volume = map.volume()?;
+    let incident = abandoned_stage(rig, &volume, "mount_stalled", |_| something_waits_in("ext4"))?;
     let mount = incident.syscall("mount", None)?;
     assert!(mount.running && mount.source == map.device, "{mount:?}");
     assert!(mount.stack.iter().any(|function| function.contains("ext4")), "{mount:?}");
 
     dmsetup(&["resume", map.name])?;
-    finish(call)?;
+    let staging = rig.kubelet.staging_path(&volume);
+    wait::until("the mount", || Ok(is_mounted(&staging)?))?;
+    wait::until("a retry to succeed", || Ok(rig.kubelet.stage(&volume).is_ok()))?;
     rig.assert_resolved(&incident, "succeeded")?;
     Ok(rig.kubelet.unstage(&volume)?)
 }

@@ -1,6 +1,7 @@
 //! Of the faults in the kernel tests, one for each thing that the hooks must see.
 
 use std::fs::File;
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use test_node::founding;
 use test_node::kubelet::{Volume, ownership};
 use test_node::node::{DriverSpec, Node};
 use test_node::plugin::{Launcher, Lookup, MountApi, Prelude};
-use test_node::wait;
+use test_node::process::run;
 use tonic::Code;
 
 use crate::harness::*;
 
+pub const SMALL_MEBIBYTES: u64 = 8;
 const FS_GROUP: u32 = 2000;
 
 pub fn driver() -> DriverSpec {
@@ -22,8 +24,14 @@ pub fn driver() -> DriverSpec {
 }
 
 /// Emulation formats small disks much faster.
-pub fn small_volume(node: &Node, name: &str) -> Result<Volume> {
-    volume_on(name, node.image(16)?)
+fn small_volume(node: &Node, name: &str) -> Result<Volume> {
+    volume_on(name, node.image(SMALL_MEBIBYTES)?)
+}
+
+pub fn small_ext4(node: &Node, name: &str) -> Result<Volume> {
+    let volume = small_volume(node, name)?;
+    run(Command::new("mkfs.ext4").args(["-q", "-O", "^has_journal", volume.device()]))?;
+    Ok(volume)
 }
 
 fn deploy(node: &Node, rig: &mut Rig, spec: &DriverSpec) -> Result<()> {
@@ -33,7 +41,8 @@ fn deploy(node: &Node, rig: &mut Rig, spec: &DriverSpec) -> Result<()> {
 }
 
 pub fn a_healthy_life_raises_nothing(node: &Node, rig: &mut Rig) -> Result<()> {
-    let through_syscalls = small_volume(node, "new")?.quirk(|q| q.mount_api = MountApi::New);
+    let through_syscalls = sourced_volume("new", "tmpfs", "scratch")?;
+    let through_syscalls = through_syscalls.quirk(|q| q.mount_api = MountApi::New);
     rig.assert_quiet_life(&[small_volume(node, "classic")?, through_syscalls])
 }
 
@@ -74,8 +83,8 @@ pub fn an_invented_option_through_the_new_mount_api(_: &Node, rig: &mut Rig) -> 
 }
 
 pub fn a_feature_that_only_the_kernel_log_names(node: &Node, rig: &mut Rig) -> Result<()> {
-    let image = node.formatted_image("ext4")?.debugfs(&["feature FEATURE_I30"])?;
-    let volume = volume_on("futuristic", image)?.flag("ro");
+    let volume = small_ext4(node, "futuristic")?.flag("ro");
+    run(Command::new("debugfs").args(["-w", "-R", "feature FEATURE_I30", volume.device()]))?;
     let event = rig.failed_mount(&volume, "unsupported_features")?;
     assert_summary_names_device(&event, &volume);
     event.kernel_line("unsupported optional features").map(drop)
@@ -118,16 +127,21 @@ pub fn a_plugin_killed_in_a_call(node: &Node, rig: &mut Rig) -> Result<()> {
     rig.agent.await_metric("csi_calls_in_flight", &[], 0)
 }
 
-pub fn a_long_walk_for_fs_group(_: &Node, rig: &mut Rig) -> Result<()> {
+pub fn a_walk_for_fs_group_begins(_: &Node, rig: &mut Rig) -> Result<()> {
     let volume = sourced_volume("crowded", "tmpfs", "scratch")?;
     let volume = volume.quirk(|q| q.mount_api = MountApi::Classic);
     rig.kubelet.mount(&volume)?;
     let target = rig.kubelet.target_path(&volume);
-    (0..300).try_for_each(|index| File::create(target.join(index.to_string())).map(drop))?;
-    let pause = wait::scaled(Duration::from_millis(10));
-    // Not joined: the walk ends with the node.
-    thread::spawn(move || ownership::hand_to_group(&target, FS_GROUP, pause));
-    let incident = rig.first_event(&volume, "stalled", "ownership_change_slow")?;
+    (0..20).try_for_each(|index| File::create(target.join(index.to_string())).map(drop))?;
+    let pause = Duration::from_millis(100);
+    // It ends with the node.
+    thread::spawn(move || while ownership::hand_to_group(&target, FS_GROUP, pause).is_ok() {});
+    Ok(())
+}
+
+pub fn the_walk_for_fs_group_is_reported(_: &Node, rig: &mut Rig) -> Result<()> {
+    let incident = rig.agent.await_event("the walk", |event| event.volume.pv == "pv-crowded")?;
+    assert_verdict(&incident, "stalled", "ownership_change_slow");
     assert!(incident.advice.contains("fsGroupChangePolicy"), "{}", incident.advice);
     Ok(())
 }

@@ -7,12 +7,13 @@ use std::process::Command;
 
 use anyhow::Result;
 use nix::mount::{MsFlags, mount};
-use test_node::kubelet::{Kubelet, Volume};
+use test_node::kubelet::Volume;
 use test_node::node::Node;
 use test_node::process::{Process, run};
 use test_node::wait;
 use tonic::Code;
 
+use crate::hang::{abandoned_stage, something_waits_in};
 use crate::harness::*;
 
 const SERVER: &str = "127.0.0.1";
@@ -61,7 +62,6 @@ impl Drop for Server {
     }
 }
 
-/// Without `retry=0`, mount.nfs tries again for two minutes.
 fn share(name: &str) -> Result<Volume> {
     Ok(sourced_volume(name, "nfs", &format!("{SERVER}:/share"))?.flag("vers=4.2"))
 }
@@ -74,10 +74,15 @@ pub fn a_closed_port(_: &Node, rig: &mut Rig) -> Result<()> {
     event.syscall("mount", Some("ECONNREFUSED")).map(drop)
 }
 
+/// Without `retry=0`, mount.nfs tries again for two minutes.
 pub fn a_helper_that_retries_a_closed_port(_: &Node, rig: &mut Rig) -> Result<()> {
     let volume = share("retried")?.flag(CLOSED_PORT);
-    let _call = rig.kubelet.begin(Kubelet::stage, &volume);
-    let event = rig.first_event(&volume, "stalled", "server_unreachable")?;
+    let refusals = |rig: &Rig| {
+        anyhow::Ok(rig.agent.metrics()?.sum("mount_syscalls_total", &[("errno", "ECONNREFUSED")]))
+    };
+    let before = refusals(rig)?;
+    let has_retried = |rig: &Rig| Ok(refusals(rig)? >= before + 2.0);
+    let event = abandoned_stage(rig, &volume, "server_unreachable", has_retried)?;
     assert_summary_names(&event, SERVER);
     assert!(event.exec("mount.nfs")?.running, "{}", event.line);
     Ok(())
@@ -106,8 +111,7 @@ pub fn a_folder_removed_on_the_server(node: &Node, rig: &mut Rig) -> Result<()> 
 pub fn a_server_that_never_answers(_: &Node, rig: &mut Rig) -> Result<()> {
     let silent = TcpListener::bind((SERVER, 0))?;
     let volume = share("hung")?.flag(&format!("port={}", silent.local_addr()?.port()));
-    let _call = rig.kubelet.begin(Kubelet::stage, &volume);
-    let event = rig.first_event(&volume, "stalled", "mount_stalled")?;
+    let event = abandoned_stage(rig, &volume, "mount_stalled", |_| something_waits_in("rpc_"))?;
     let mount = event.syscall("mount", None)?;
     assert!(mount.running && mount.source.starts_with(SERVER), "{mount:?}");
     assert!(mount.stack.iter().any(|function| function.contains("rpc")), "{mount:?}");
