@@ -91,4 +91,11 @@ pub fn print(compared: &Compared, busy: &Busy) {
     table.own("Calls a second, new connections", busy.calls_on_new_connections, 1e4, at_least);
     table.own("Failed reply to event, p99, ms", busy.event_p99_millis, 50.0, at_most);
     table.print();
+    // Any syscall tracepoint adds about half to getppid, whoever has attached it.
+    let getppid = |contender| compared.least(contender, Figure::Nanos(Getppid));
+    if getppid(Snoops) < getppid(Nothing) * 1.15 {
+        println!(
+            "\nNOT VALID: another tracer seems to have run all along. Stop it, and try again."
+        );
+    }
 }
