@@ -39,6 +39,8 @@ pub struct Steps {
     by_id: BTreeMap<StepId, Step>,
     families: BTreeMap<StepId, Family>,
     unclaimed: BTreeSet<StepId>,
+    /// Those of them that are no plugin's.
+    unclaimed_foreign: BTreeSet<StepId>,
     pub lines: VecDeque<KernelLine>,
     pub next_id: StepId,
 }
@@ -79,9 +81,7 @@ impl Steps {
         self.next_id = StepId(id.0.saturating_add(1));
         if self.unclaimed.len() >= MAX_UNCLAIMED {
             // A storm of others' helpers must not push out a plugin's.
-            let is_foreign =
-                |id: &&StepId| self.family(**id).is_some_and(|family| family.plugin.is_none());
-            let oldest = *self.unclaimed.iter().find(is_foreign).or(self.unclaimed.first())?;
+            let oldest = *self.unclaimed_foreign.first().or(self.unclaimed.first())?;
             self.release(&[oldest]);
         }
         if self.by_id.len() >= MAX_STEPS {
@@ -90,6 +90,7 @@ impl Steps {
         let root = kin.unwrap_or(id);
         let family = self.families.entry(root).or_insert_with(|| {
             self.unclaimed.insert(root);
+            self.unclaimed_foreign.extend(plugin.is_none().then_some(root));
             Family { members: Vec::new(), plugin, owner: None, suspects, is_contested: false }
         });
         if family.members.len() >= MAX_MEMBERS {
@@ -144,6 +145,7 @@ impl Steps {
         for member in &family.members {
             self.by_id.entry(*member).and_modify(|step| step.by_timing = by_timing);
         }
+        self.unclaimed_foreign.remove(&id);
         self.unclaimed.remove(&id)
     }
 
@@ -160,6 +162,7 @@ impl Steps {
     pub fn release(&mut self, families: &[StepId]) {
         for id in families {
             self.unclaimed.remove(id);
+            self.unclaimed_foreign.remove(id);
             for member in self.families.remove(id).into_iter().flat_map(|family| family.members) {
                 self.by_id.remove(&member);
             }
@@ -182,5 +185,29 @@ impl Steps {
         let useless: Vec<StepId> = self.unclaimed.iter().copied().filter(is_useless).collect();
         self.release(&useless);
         self.lines.retain(|line| line.at >= horizon);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::observation::Process;
+    use crate::model::step::{Action, Syscall};
+
+    #[test]
+    fn a_full_table_drops_the_oldest_of_others_steps_before_any_of_a_plugins() {
+        let mut steps = Steps::default();
+        for id in 0..MAX_UNCLAIMED as u64 + 2 {
+            let began = StepBegan {
+                step: StepId(id),
+                parent: None,
+                process: Process::default(),
+                plugin: (![5, 7].contains(&id)).then_some(ProcessId(1)),
+                action: Action::Syscall(Syscall::default()),
+            };
+            steps.add(Moment(id), began, None, Vec::new());
+        }
+        let dropped = (0..10).filter(|id| steps.get(StepId(*id)).is_none());
+        assert_eq!(dropped.collect::<Vec<_>>(), [5, 7]);
     }
 }
