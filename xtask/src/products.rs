@@ -73,11 +73,12 @@ pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
     git().args(["commit", "-q", "--no-verify", "-m", "Snapshot"]).run()?;
     let url = format!("file://{}", snapshot.display());
     let _outside = sh.push_dir(std::env::temp_dir());
-    cmd!(
+    // Static, so that the image's tests can pack this very binary.
+    let install = cmd!(
         sh,
-        "cargo install --force --locked --git {url} mountscope --root {root} --target-dir {target}"
-    )
-    .run()?;
+        "cargo install --force --locked --git {url} mountscope --root {root} --target-dir {target} --target host-tuple"
+    );
+    install.env("RUSTFLAGS", "-C target-feature=+crt-static").run()?;
     Ok(INSTALLED.get_or_init(|| root.join("bin/mountscope")).clone())
 }
 

@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -80,6 +81,14 @@ pub fn as_root<'a>(sh: &'a Shell, variables: &[(&str, &OsStr)]) -> Result<Cmd<'a
     Ok(sh.cmd(words.next().unwrap_or_default()).args(words).quiet())
 }
 
+/// Tiers that run side by side take turns to install.
+fn turn_to_install(sh: &Shell) -> Result<File> {
+    sh.create_dir(tools())?;
+    let lock = File::create(tools().join(".lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 fn is_installed(sh: &Shell, package: &str) -> bool {
     let format = "${db:Status-Status}";
     cmd!(sh, "dpkg-query -W -f {format} {package}")
@@ -94,10 +103,13 @@ fn apt(sh: &Shell) -> Result<Cmd<'_>> {
         .args(["apt-get", "-qq", "-y"]))
 }
 
+/// Set for the tasks that another starts.
+pub const LISTS_ARE_FRESH: &str = "XTASK_PACKAGE_LISTS_ARE_FRESH";
+
 /// Once for each run of a task.
 pub fn update_package_lists(sh: &Shell) -> Result<()> {
     static DONE: std::sync::OnceLock<()> = std::sync::OnceLock::new();
-    if DONE.get().is_none() {
+    if DONE.get().is_none() && env::var_os(LISTS_ARE_FRESH).is_none() {
         apt(sh)?.arg("update").run()?;
         DONE.get_or_init(|| ());
     }
@@ -113,6 +125,7 @@ pub fn packages(sh: &Shell, wanted: &[&str]) -> Result<()> {
         );
         return Ok(());
     }
+    let _turn = turn_to_install(sh)?;
     let missing: Vec<&str> =
         wanted.iter().copied().filter(|package| !is_installed(sh, package)).collect();
     if !missing.is_empty() {
@@ -129,7 +142,7 @@ pub fn packages(sh: &Shell, wanted: &[&str]) -> Result<()> {
 
 /// Packages that would start a service or change the system are only unpacked, into `tools/folder`.
 pub fn unpack(sh: &Shell, folder: &str, wanted: &[&str]) -> Result<PathBuf> {
-    let root = tools().join(folder);
+    let (root, _turn) = (tools().join(folder), turn_to_install(sh)?);
     let stamp = |package: &str| root.join(format!(".unpacked-{}", package.replace('/', "-")));
     let missing: Vec<&str> =
         wanted.iter().copied().filter(|package| !stamp(package).exists()).collect();
@@ -165,7 +178,7 @@ pub fn conda(sh: &Shell, folder: &str, packages: &[&str]) -> Result<PathBuf> {
         )));
     };
     announce(&format!("Installing {} from conda-forge", packages.join(" ")));
-    let prefix = tools().join(folder);
+    let (prefix, _turn) = (tools().join(folder), turn_to_install(sh)?);
     let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };
     cmd!(
         sh,

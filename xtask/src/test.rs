@@ -1,9 +1,13 @@
 //! `cargo xtask test`: the tiers, and their summary.
 
 use std::ffi::OsStr;
-use std::time::Instant;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
@@ -112,24 +116,104 @@ impl Tier {
     }
 }
 
-pub fn run(sh: &Shell, named: &[Tier]) -> Result<()> {
-    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
-    let (mut summary, mut passed) = (String::new(), true);
-    for tier in if named.is_empty() { Tier::value_variants() } else { named } {
-        let name = format!("{tier:?}").to_lowercase();
-        announce(&format!("Tier {name}"));
-        let began = Instant::now();
-        let verdict = match tier.run(sh) {
-            Ok(()) => "passed".to_owned(),
-            Err(error) if error.is::<Unavailable>() && !is_ci => format!("SKIPPED: {error}"),
-            Err(error) => {
-                passed = false;
-                format!("FAILED: {error:#}")
-            }
-        };
-        summary += &format!("{name:8} {:4} s  {verdict}\n", began.elapsed().as_secs());
+enum Verdict {
+    Passed,
+    Skipped(String),
+    Failed(String),
+}
+
+type Outcome = (Tier, Duration, Verdict);
+
+impl Tier {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
-    println!("\n{summary}");
-    ensure!(passed, "not every tier passed");
+
+    fn judge(self, run: impl FnOnce() -> Result<()>) -> Outcome {
+        let is_ci = env::var("CI").is_ok_and(|value| value == "true");
+        let began = Instant::now();
+        let verdict = match run() {
+            Ok(()) => Verdict::Passed,
+            Err(error) if error.is::<Unavailable>() && !is_ci => {
+                Verdict::Skipped(error.to_string())
+            }
+            Err(error) => Verdict::Failed(format!("{error:#}")),
+        };
+        (self, began.elapsed(), verdict)
+    }
+
+    fn run_here(self, sh: &Shell) -> Outcome {
+        announce(&format!("Tier {}", self.name()));
+        self.judge(|| self.run(sh))
+    }
+
+    /// In a process of its own, whose output is shown whole when it ends.
+    fn run_apart(self, agent: &Path) -> Outcome {
+        announce(&format!("Tier {} has started", self.name()));
+        self.judge(|| {
+            let log = setup::target().join(format!("{}.log", self.name()));
+            let file = File::create(&log)?;
+            let mut task = Command::new(env::current_exe()?);
+            task.args(["test", &self.name()])
+                .env("MOUNTSCOPE_BIN", agent)
+                .env(setup::LISTS_ARE_FRESH, "1");
+            let status = task.stdout(file.try_clone()?).stderr(file).status()?;
+            let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
+            println!("{text}");
+            if let Some((_, reason)) = text.rsplit_once(SKIPPED) {
+                bail!(Unavailable(reason.trim().to_owned()));
+            }
+            ensure!(status.success(), "see {}", log.display());
+            Ok(())
+        })
+    }
+}
+
+const SKIPPED: &str = " s  SKIPPED: ";
+const COMPILING: [Tier; 3] = [Tier::Lint, Tier::Ebpf, Tier::Unit];
+/// These mostly wait, so the lanes of each round run side by side. Storms have the machine alone.
+const ROUNDS: [&[&[Tier]]; 3] = [
+    &[&[Tier::Cluster], &[Tier::Kernel, Tier::Nomad]],
+    &[&[Tier::Deploy], &[Tier::Guests]],
+    &[&[Tier::Stress]],
+];
+
+fn run_all(sh: &Shell) -> Result<Vec<Outcome>> {
+    let mut outcomes = Vec::from(COMPILING.map(|tier| tier.run_here(sh)));
+    let agent = products::installed_agent(sh)?;
+    cmd!(sh, "cargo test --locked --workspace --no-run").quiet().run()?;
+    // A tier that needs the lists and cannot have them says so itself.
+    let _ = setup::update_package_lists(sh);
+    for lanes in ROUNDS {
+        thread::scope(|scope| {
+            let run = |lane: &'static [Tier]| {
+                scope.spawn(|| lane.iter().map(|tier| tier.run_apart(&agent)).collect::<Vec<_>>())
+            };
+            let running: Vec<_> = lanes.iter().copied().map(run).collect();
+            outcomes.extend(running.into_iter().filter_map(|lane| lane.join().ok()).flatten());
+        });
+    }
+    ensure!(outcomes.len() == Tier::value_variants().len(), "not every tier has run");
+    Ok(outcomes)
+}
+
+pub fn run(sh: &Shell, named: &[Tier]) -> Result<()> {
+    let outcomes = match named {
+        [] => run_all(sh)?,
+        _ => named.iter().map(|tier| tier.run_here(sh)).collect(),
+    };
+    println!();
+    for (tier, took, verdict) in &outcomes {
+        let verdict = match verdict {
+            Verdict::Passed => " s  passed".to_owned(),
+            Verdict::Skipped(reason) => format!("{SKIPPED}{reason}"),
+            Verdict::Failed(reason) => format!(" s  FAILED: {reason}"),
+        };
+        println!("{:8} {:4}{verdict}", tier.name(), took.as_secs());
+    }
+    ensure!(
+        !outcomes.iter().any(|(.., verdict)| matches!(verdict, Verdict::Failed(_))),
+        "not every tier passed"
+    );
     Ok(())
 }

@@ -85,10 +85,23 @@ impl Capture {
 
     /// For what comes from elsewhere, and may quote a plugin.
     pub fn relay(&mut self, at: Moment, mut what: Observation) {
-        if let Observation::PodInquired { inquiries, .. } = &mut what {
-            for text in inquiries.iter_mut().flat_map(Inquiry::texts) {
-                *text = self.sink.redactor.prose(text.as_bytes(), usize::MAX);
+        let excluded = &self.sockets.excluded_drivers;
+        match &mut what {
+            Observation::PodInquired { inquiries, .. } => {
+                for text in inquiries.iter_mut().flat_map(Inquiry::texts) {
+                    *text = self.sink.redactor.prose(text.as_bytes(), usize::MAX);
+                }
             }
+            // Their calls are not seen, so their pods would seem to wait for ever.
+            Observation::PodSeen { pod, .. } => {
+                pod.volumes
+                    .iter_mut()
+                    .for_each(|all| all.retain(|volume| !excluded.contains(&volume.driver)));
+            }
+            Observation::DriversListed { drivers } => {
+                drivers.retain(|driver| !excluded.contains(driver))
+            }
+            _ => {}
         }
         self.sink.observe_call(at, what, false);
     }

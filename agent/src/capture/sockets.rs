@@ -47,7 +47,7 @@ pub struct Sockets {
     pub sites: HashMap<u32, String>,
     by_id: BTreeMap<PluginId, Socket>,
     last_id: u32,
-    excluded_drivers: Vec<String>,
+    pub excluded_drivers: Vec<String>,
 }
 
 impl Sockets {

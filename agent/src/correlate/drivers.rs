@@ -56,7 +56,9 @@ impl Drivers {
 impl Engine {
     pub(super) fn drivers_listed(&mut self, registered: &[String]) {
         self.drivers.listed.get_or_insert(self.now);
-        registered.iter().for_each(|name| drop(self.drivers.entry(name.clone())));
+        for name in registered {
+            self.drivers.entry(name.clone());
+        }
         for (name, driver) in &mut self.drivers.by_name {
             match (
                 std::mem::replace(&mut driver.is_registered, registered.contains(name)),
@@ -119,7 +121,13 @@ impl Engine {
                     .of_driver(name)
                     .is_some_and(|(_, plugin)| layout::file_name(&plugin.socket).starts_with("csi"))
             }),
-            driver => Some(driver.and_then(|driver| driver.left).unwrap_or(listed)),
+            driver => {
+                let is_running = self
+                    .plugins
+                    .of_driver(name)
+                    .is_some_and(|(_, plugin)| plugin.process.is_some());
+                driver.and_then(|driver| driver.left).or((!is_running).then_some(listed))
+            }
         }
     }
 

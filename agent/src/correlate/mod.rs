@@ -4,12 +4,15 @@
 //! question, whose answer comes back as an observation. So a recording replays to the same events.
 
 mod aftermath;
+mod arrivals;
 mod calls;
 mod drivers;
 mod history;
+mod kernel_lines;
 mod ledger;
 mod lifetimes;
 mod linking;
+mod mounted;
 mod plugins;
 mod pods;
 mod questions;

@@ -148,6 +148,7 @@ pub fn places(pod: &Pod, volume: &PodVolume) -> [String; 2] {
 impl Engine {
     pub(super) fn pod_seen(&mut self, pod: Pod, age: Duration) {
         let (uid, state, now) = (pod.uid.clone(), pod.state, self.now);
+        self.forget_gone_pods();
         if self.pods.by_uid.len() >= MAX_PODS {
             self.pods.by_uid.retain(|_, tracked| tracked.pod.state != PodState::Gone);
         }

@@ -160,7 +160,7 @@ impl Engine {
         self.gather(id, Some(&facts));
         let Some(work) = self.works.get(id) else { return };
         let case = self.case(work, state, &facts);
-        let device = case.device_path().map(|path| case.real_path(path));
+        let device = case.device_path().map(|path| case.facts.real_path(path));
         let risky_format = diagnose::risky_format(&case).filter(|_| !work.is_judged_for_good());
         let is_mounted = facts.for_caller.as_ref().is_some_and(|mounts| !mounts.is_empty());
         let attached_late = case.trail.steps().any(|step: &Step| {

@@ -60,8 +60,8 @@ impl Engine {
             incidents: self
                 .ledger
                 .open
-                .iter()
-                .map(|(_, incident)| api::Event { steps: Vec::new(), ..incident.event.clone() })
+                .values()
+                .map(|incident| api::Event { steps: Vec::new(), ..incident.event.clone() })
                 .collect(),
             ..api::Status::default()
         }
@@ -69,11 +69,11 @@ impl Engine {
 
     /// In the order of the status's incidents.
     pub fn incident_ages(&self, now: Moment) -> Vec<Duration> {
-        self.ledger.open.iter().map(|(_, incident)| incident.since.age(now)).collect()
+        self.ledger.open.values().map(|incident| incident.since.age(now)).collect()
     }
 
     pub fn explain(&self, name: &str) -> api::Explanation {
-        let open = self.ledger.open.iter().map(|(_, incident)| incident.event.clone());
+        let open = self.ledger.open.values().map(|incident| incident.event.clone());
         let unseen = self
             .mounted()
             .filter(|work| work.method.is_empty() && work.after.cause.is_none())

@@ -116,8 +116,11 @@ impl Engine {
                 incident.event.cause != waiting::UNKNOWN
                     && self.now - incident.last_seen < KUBELET_RETRY
             });
+            let may_have_missed_it = self.last_loss.is_some_and(|loss| loss >= since.at);
             match waiting::diagnose(&wait) {
-                Some((verdict, _)) if verdict.cause == waiting::UNKNOWN && is_recovering => {}
+                Some((verdict, _))
+                    if verdict.cause == waiting::UNKNOWN
+                        && (is_recovering || may_have_missed_it) => {}
                 Some((verdict, phase)) => {
                     let event = api::Event {
                         phase: phase.to_owned(),

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::trail::{KernelLine, Step, Trail};
 use crate::model::csi::{Operation, Outcome, Request};
-use crate::model::facts::{Block, Device, Facts, Holder, Mount};
+use crate::model::facts::{Block, Facts, Holder, Mount};
 use crate::model::signs::Sign;
 use crate::model::step::{Ending, Syscall, Tool};
 use crate::model::time::Moment;
@@ -174,25 +174,13 @@ impl<'a> Case<'a> {
         all.next()
     }
 
-    pub fn look_up(&self, path: &str) -> Option<&'a Device> {
-        self.facts.devices.iter().find(|device| device.path == path)
-    }
-
     pub fn block(&self) -> Option<&'a Block> {
-        self.look_up(self.device_path()?)?.block.as_ref()
-    }
-
-    /// The kernel's name for a device, as a path. Links to one device all give the same.
-    pub fn real_path(&self, path: &str) -> String {
-        let block = self.look_up(path).and_then(|device| device.block.as_ref());
-        block
-            .filter(|block| !block.name.is_empty())
-            .map_or(path.to_owned(), |block| format!("/dev/{}", block.name))
+        self.facts.device(self.device_path()?)?.block.as_ref()
     }
 
     /// For a summary: the path that was used, and the device behind it.
     pub fn device(&self) -> String {
-        match self.device_path().map(|path| (path, self.real_path(path))) {
+        match self.device_path().map(|path| (path, self.facts.real_path(path))) {
             Some((path, real)) if real != path => format!("{path} ({real})"),
             Some((_, real)) => real,
             None => "the volume's device".to_owned(),

@@ -21,7 +21,7 @@ pub const RULES: &[Rule] = &[
 /// the path in the request never exists.
 pub fn device_missing(case: &Case) -> Option<Finding> {
     let path = case.device_path().filter(|_| !case.operation.unmounts())?;
-    let is_gone = case.look_up(path).is_some_and(|device| device.block.is_none());
+    let is_gone = case.facts.device(path).is_some_and(|device| device.block.is_none());
     let says_so = |line: &str| Sign::NoSuchFile.is_in(line) && mentions(line, path);
     let probe = Probe::of(case);
     let is_missing = match case.fault() {

@@ -15,9 +15,9 @@ pub struct Probe<'a>(pub &'a Step);
 impl<'a> Probe<'a> {
     /// The last probe of the device that the case is about.
     pub fn of(case: &Case<'a>) -> Option<Self> {
-        let device = case.real_path(case.device_path()?);
+        let device = case.facts.real_path(case.device_path()?);
         let is_of_device =
-            |step: &Step| step.action.devices().any(|path| case.real_path(path) == device);
+            |step: &Step| step.action.devices().any(|path| case.facts.real_path(path) == device);
         let is_probe = |step: &Step| {
             step.is(Tool::Probe) || (step.name() == "lsblk" && step.output.contains("TYPE="))
         };
@@ -90,9 +90,9 @@ impl<'a> Probe<'a> {
 
 fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
     let mkfs = case.trail.steps().rfind(|step| step.is(Tool::Format) && step.succeeded())?;
-    let device = case.real_path(mkfs.action.devices().next()?);
+    let device = case.facts.real_path(mkfs.action.devices().next()?);
     let is_of_device =
-        |step: &Step| step.action.devices().any(|path| case.real_path(path) == device);
+        |step: &Step| step.action.devices().any(|path| case.facts.real_path(path) == device);
     let probe = case
         .trail
         .steps()

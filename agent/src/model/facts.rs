@@ -100,6 +100,20 @@ pub struct Facts {
     pub mount_count: Option<(usize, usize)>,
 }
 
+impl Facts {
+    pub fn device(&self, path: &str) -> Option<&Device> {
+        self.devices.iter().find(|device| device.path == path)
+    }
+
+    /// The kernel's name for a device, as a path. Links to one device all give the same.
+    pub fn real_path(&self, path: &str) -> String {
+        let block = self.device(path).and_then(|device| device.block.as_ref());
+        block
+            .filter(|block| !block.name.is_empty())
+            .map_or(path.to_owned(), |block| format!("/dev/{}", block.name))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mount {

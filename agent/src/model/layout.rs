@@ -19,10 +19,13 @@ pub struct VolumePath<'a> {
     pub plugin: &'a str,
 }
 
+/// From the parts after a marker to the volume, and how many of them its mount point has.
+type Reader<'r> = dyn for<'a> Fn(&[&'a str]) -> Option<(VolumePath<'a>, usize)> + 'r;
+
 /// Reads a path at or below a volume's mount point.
 pub fn parse(path: &str) -> Option<VolumePath<'_>> {
     let csi = VolumePath { plugin: CSI_PLUGIN, ..VolumePath::default() };
-    let found = |marker, read: &dyn for<'a> Fn(&[&'a str]) -> Option<(VolumePath<'a>, usize)>| {
+    let found = |marker, read: &Reader| {
         path.match_indices(marker).find_map(|(at, marker): (usize, &str)| {
             let rest = at + marker.len();
             let parts: Vec<&str> = path[rest..].splitn(7, '/').collect();

@@ -62,8 +62,11 @@ pub fn is_descriptive(key: &str) -> bool {
 /// short names are not: they are what a plugin's errors are made of.
 pub fn is_opaque(value: &str) -> bool {
     const LONGEST_NAME: usize = 20;
+    const LONGEST_WORD: usize = 10;
     let only = |others: &str| value.chars().all(|c| c.is_ascii_lowercase() || others.contains(c));
-    let is_name = value.len() <= LONGEST_NAME && only("-_");
+    let is_name = value.len() <= LONGEST_NAME
+        && only("-_")
+        && value.split(['-', '_']).all(|word| word.len() <= LONGEST_WORD);
     let is_quantity = value.len() <= 12 && {
         let unit = value.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         unit.len() <= 3 && unit.len() < value.len()

@@ -76,7 +76,10 @@ impl<'a> Learner<'a> {
         } else if !keys::is_descriptive(key) && value.contains(char::is_whitespace) {
             self.pieces(value, Certainty::Suspect);
         }
-        keep
+        // What is kept goes into recordings, and helps only if it says where the volume is.
+        keep && (keys::is_descriptive(key)
+            || value.starts_with("/dev/")
+            || self.shown.contains(value))
     }
 
     /// A value from a map that may or may not be a request's `secrets`.

@@ -22,12 +22,10 @@ impl Bounded {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let is_name = value.len() <= 64
             && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/+".contains(&byte));
-        if !seen.contains(value)
-            && !(is_name && seen.len() < self.limit && seen.insert(value.to_owned()))
-        {
-            return OTHER;
+        if is_name && seen.len() < self.limit && !seen.contains(value) {
+            seen.insert(value.to_owned());
         }
-        value
+        if seen.contains(value) { value } else { OTHER }
     }
 }
 
