@@ -30,7 +30,7 @@ pub async fn run(flags: Explain) -> Result<ExitCode> {
             _ if explanation.candidates.is_empty() => {
                 format!("nothing is known of {name:?}, or of any volume")
             }
-            _ => format!("nothing is known of {name:?}; these are known:"),
+            _ => format!("nothing is known of {name:?}; some that are:"),
         });
         explanation
             .candidates

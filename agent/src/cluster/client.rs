@@ -166,8 +166,14 @@ fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
         .to_string()
 }
 
+/// The parser goes on to quote the file, tokens and all.
+fn headline(error: &str) -> &str {
+    error.lines().next().unwrap_or_default()
+}
+
 #[derive(Clone)]
 pub struct Kubernetes {
+    server: String,
     pub client: kube::Client,
     monitor: Arc<Monitor>,
     reads: Arc<Pace>,
@@ -196,7 +202,7 @@ impl Kubernetes {
                     anyhow::anyhow!(
                         "cannot use the kubeconfig {}: {}",
                         path.display(),
-                        innermost(&error)
+                        headline(&innermost(&error))
                     )
                 })?
             }
@@ -206,6 +212,11 @@ impl Kubernetes {
                 .context("found no kubeconfig and no ServiceAccount token: give --kubeconfig")?,
         };
         config.default_retry = false;
+        let server = format!(
+            "{}:{}",
+            config.cluster_url.host().unwrap_or_default(),
+            config.cluster_url.port_u16().unwrap_or(443)
+        );
         let (health, metrics) = watchers.unzip();
         let monitor =
             Arc::new(Monitor { health: health.unwrap_or_default(), metrics, ..Monitor::default() });
@@ -215,7 +226,7 @@ impl Kubernetes {
             .with_layer(&layer)
             .build();
         monitor.update(|_| {});
-        Ok(Self { client, monitor, reads: Arc::new(Pace::new(READS)) })
+        Ok(Self { server, client, monitor, reads: Arc::new(Pace::new(READS)) })
     }
 
     /// Whether what the watches hold can be trusted to be current.
@@ -257,7 +268,11 @@ impl Kubernetes {
             kube::Error::Api(status) => {
                 anyhow::anyhow!("the Kubernetes API says: {}", status.message)
             }
-            other => anyhow::anyhow!("the Kubernetes API does not answer: {}", innermost(&other)),
+            other => anyhow::anyhow!(
+                "the Kubernetes API at {} does not answer: {}",
+                self.server,
+                innermost(&other)
+            ),
         })
     }
 

@@ -171,8 +171,15 @@ impl Engine {
             && attached_late
             && case.stuck_step().is_none()
             && work.open_calls.is_empty();
-        let verdict =
-            diagnose::diagnose(&case).filter(|_| !(state == State::Succeeded && is_outdated));
+        // With its caller gone, a plugin that has finished looks like one that is stuck, until a retry.
+        let last_end = case.trail.steps().filter_map(Step::end).max();
+        let may_be_done = work.phase == Phase::Abandoned
+            && work.is_judged
+            && work.open_calls.is_empty()
+            && (last_end > Some(work.last_call) || work.abandoned == Some(work.last_call));
+        let verdict = diagnose::diagnose(&case)
+            .filter(|verdict| !(may_be_done && verdict.cause == "plugin_stalled"))
+            .filter(|_| !(state == State::Succeeded && is_outdated));
 
         if let Some((work, device)) = self.works.get_mut(id).zip(device) {
             work.device = device;

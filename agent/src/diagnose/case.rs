@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use super::trail::{KernelLine, Step, Trail};
 use crate::model::csi::{Operation, Outcome, Request};
 use crate::model::facts::{Block, Facts, Holder, Mount};
-use crate::model::signs::Sign;
+use crate::model::signs::{self, Sign};
 use crate::model::step::{Ending, Syscall, Tool};
 use crate::model::time::Moment;
 use crate::model::{layout, words};
@@ -78,15 +78,23 @@ impl<'a> Case<'a> {
         };
         let is_main = |step: &Step| match self.operation.unmounts() {
             true => step.unmounts(),
-            false => step.mounts() || step.is(Tool::Format) || step.is(Tool::Resize),
+            false => {
+                step.mounts()
+                    || step.is(Tool::Format)
+                    || step.is(Tool::Resize)
+                    || step.exit_code() == Some(127)
+            }
         };
         let rank = |step: &&&Step| (is_main(step), !step.unmounts(), is_quoted(step), step.family);
         let family = self.faults.iter().max_by_key(rank)?.family;
-        self.faults
-            .iter()
-            .copied()
-            .filter(|step| step.family == family)
-            .max_by_key(|step| (step.syscall().is_some(), step.id))
+        let own = || self.faults.iter().copied().filter(|step| step.family == family);
+        let deepest = own().max_by_key(|step| (step.syscall().is_some(), step.id))?;
+        // A script may try to mount first, and turn to mkfs when that fails.
+        let comes_after = |step: &&Step| {
+            let is_later = step.end() > deepest.end() && deepest.syscall().is_some();
+            is_later && (step.is(Tool::Format) || step.exit_code() == Some(127))
+        };
+        own().rfind(comes_after).or(Some(deepest))
     }
 
     /// The fault, if it is a syscall.
@@ -141,8 +149,20 @@ impl<'a> Case<'a> {
         };
         let stuck =
             self.trail.blocking().filter(is_alive).chain(self.trail.steps().filter(was_cut_short));
-        let rank =
-            |step: &&Step| (step.syscall().is_some(), step.family, !step.is(Tool::Other), step.id);
+        let rank = |step: &&Step| {
+            let reads_pipe = self.facts.waits.iter().any(|wait| {
+                wait.step == step.id && wait.stack.iter().any(|name| name.contains("pipe_read"))
+            });
+            let is_parent = self.trail.blocking().any(|other| other.parent == Some(step.id));
+            (
+                step.syscall().is_some(),
+                step.family,
+                !step.is(Tool::Other),
+                !is_parent,
+                !reads_pipe,
+                step.id,
+            )
+        };
         stuck.filter(|step| step.took(self.now) >= long).max_by_key(rank)
     }
 
@@ -213,7 +233,9 @@ impl<'a> Case<'a> {
             .and_then(|fault| self.trail.family(fault).rev().find(|step| !step.output.is_empty()));
         let printed =
             own.and_then(|step| Some(quote(step.name(), step.output.lines().rfind(is_telling)?)));
-        let logged = self.logged().last().filter(|_| self.mount_failed() || printed.is_none());
+        let logged = self.logged().last().filter(|line| {
+            self.mount_failed() || (printed.is_none() && !signs::phrases(line).is_empty())
+        });
         logged.map(|line| quote("The kernel", line)).or(printed)
     }
 }

@@ -29,13 +29,17 @@ pub fn device_missing(case: &Case) -> Option<Finding> {
             (is_gone && case.failed_with(&[Errno::ENOENT, Errno::ENXIO]))
                 || case.printed().any(says_so)
         }
-        Some(fault) if fault.action.devices().next().is_some() => {
-            case.printed().any(says_so)
-                || (is_gone
-                    && case.printed().any(|line| Sign::NoSuchFile.is_in(line))
-                    && fault.exit_code() != Some(127))
+        Some(fault) => {
+            let misses_it =
+                |line: &str| Sign::NoSuchFile.is_in(line) || line.contains("not a block device");
+            let used_it = case
+                .trail
+                .family(fault)
+                .any(|step| step.failed() && step.action.devices().any(|own| own == path));
+            used_it
+                && fault.exit_code() != Some(127)
+                && case.printed().any(|line| says_so(line) || (is_gone && misses_it(line)))
         }
-        Some(_) => false,
         None if probe.is_some() => probe.is_some_and(|probe| {
             probe.found_no_device(case)
                 || (is_gone && probe.found_nothing() && case.trail.ends_with(probe.0))

@@ -23,8 +23,8 @@ fn mount_failed(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("The {} syscall for {subject} {}.", syscall.name, fault.ending()?.spoken()),
-        "The steps give the syscall's arguments and what the kernel logged. Try the same mount by hand \
-         on the node, read-only, and do not format the volume to make the error go away.",
+        "The steps give the syscall's arguments and what the kernel logged. For a block device, blkid -p \
+         shows what it holds. Try the same mount by hand, read-only, and do not format the volume to make the error go away.",
     );
     Some(finding.detail(case.last_words()))
 }

@@ -6,7 +6,8 @@ use super::case::{capitalised, quote};
 use super::probe::Probe;
 use super::{Case, Finding, Rule, Step};
 use crate::model::signs::Sign;
-use crate::model::step::{Effect, Tool};
+use crate::model::step::{Effect, Ending, Tool};
+use crate::model::time::spoken;
 use crate::model::words::{self, listed, mentions};
 
 pub const RULES: &[Rule] = &[
@@ -239,7 +240,20 @@ fn device_too_small(case: &Case) -> Option<Finding> {
 }
 
 fn format_failed(case: &Case) -> Option<Finding> {
-    let mkfs = case.failed_tool(Tool::Format)?;
+    let mkfs = case.failed_tool(Tool::Format).filter(|_| case.stuck_step().is_none())?;
+    if let Some(Ending::Killed(_)) = mkfs.ending() {
+        return Some(Finding::new(
+            format!(
+                "{} {} after {} on {}.",
+                mkfs.name(),
+                mkfs.ending()?.spoken(),
+                spoken(mkfs.took(case.now)),
+                case.device()
+            ),
+            "If the plugin has a time limit for formatting, raise it, or find out why the device is slow. \
+             The volume may be half formatted: if it is new, create it anew.",
+        ));
+    }
     let finding = Finding::new(
         format!("{} {} on {}.", mkfs.name(), mkfs.ending()?.spoken(), case.device()),
         "Its output is in the steps. Check the options that the driver passes to it, which often come \

@@ -133,7 +133,7 @@ fn plugin_stalled(case: &Case) -> Option<Finding> {
     (!case.incomplete && !case.method.is_empty()).then(|| {
         Finding::new(
             format!(
-                "{} has not finished {} after {}, and runs no helper or mount for it.{since}{}",
+                "{} has given no answer to {} in {}, and runs no helper or mount for it.{since}{}",
                 capitalised(case.actor()),
                 case.method,
                 spoken(case.now - case.began),

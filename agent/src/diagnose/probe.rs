@@ -19,7 +19,9 @@ impl<'a> Probe<'a> {
         let is_of_device =
             |step: &Step| step.action.devices().any(|path| case.facts.real_path(path) == device);
         let is_probe = |step: &Step| {
-            step.is(Tool::Probe) || (step.name() == "lsblk" && step.output.contains("TYPE="))
+            step.is(Tool::Probe)
+                || (step.name() == "lsblk"
+                    && step.action.args().iter().any(|arg| arg.contains("FSTYPE")))
         };
         case.trail
             .steps()
@@ -41,7 +43,13 @@ impl<'a> Probe<'a> {
         let args = self.0.action.args();
         let is_bare = args.iter().any(|arg| arg.ends_with("value"))
             && args.iter().any(|arg| arg.ends_with("TYPE"));
-        self.0.output.split_whitespace().filter(move |_| is_bare)
+        let is_one_column = self.0.name() == "lsblk"
+            && args.iter().any(|arg| &**arg == "FSTYPE")
+            && self.0.output.lines().count() == 1;
+        self.0
+            .output
+            .split_whitespace()
+            .filter(move |word| (is_bare || is_one_column) && *word != "FSTYPE")
     }
 
     pub fn filesystem(&self) -> Option<&'a str> {
@@ -52,6 +60,17 @@ impl<'a> Probe<'a> {
     pub fn partition_table(&self) -> Option<&'a str> {
         self.tag(&["PTTYPE", "ID_PART_TABLE_TYPE"])
             .or_else(|| self.bare_values().find(|value| PARTITION_TABLES.contains(value)))
+            .or(self.found_only_other_tags().then_some("unnamed"))
+    }
+
+    /// Asked for the type alone, blkid succeeds in silence on a disk that has only a partition table.
+    fn found_only_other_tags(&self) -> bool {
+        let asked_for_type =
+            self.0.action.args().iter().any(|arg| ["TYPE", "-sTYPE"].contains(&&**arg));
+        self.0.is(Tool::Probe)
+            && self.0.succeeded()
+            && asked_for_type
+            && self.0.output.lines().all(|line| line.starts_with("DEVNAME="))
     }
 
     /// Exit code 2 is for a blank device, and also for one that could not be opened or read.
@@ -93,21 +112,37 @@ fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
     let device = case.facts.real_path(mkfs.action.devices().next()?);
     let is_of_device =
         |step: &Step| step.action.devices().any(|path| case.facts.real_path(path) == device);
-    let probe = case
-        .trail
-        .steps()
-        .rfind(|step| step.is(Tool::Probe) && step.id < mkfs.id && is_of_device(step))?;
-    let trouble = Probe(probe).trouble(case)?;
+    let before = || case.trail.steps().filter(|step| step.id < mkfs.id && is_of_device(step));
+    let (look, detail) = match before().rfind(|step| step.is(Tool::Probe)) {
+        Some(probe) => match Probe(probe).trouble(case)? {
+            READ_NOTHING => ("blkid could not read", READ_NOTHING.to_owned()),
+            trouble => ("blkid could not read", quote("The probe", trouble)),
+        },
+        // Some plugins probe by mounting. EINVAL is what a blank disk gives, unless more is known.
+        None => {
+            let mount = before().rfind(|step| step.syscall().is_some() && step.failed())?;
+            let objection = case.logged().chain([&*mount.output]).find(|line| {
+                Sign::BadOption.is_in(line)
+                    || Sign::Corrupt.is_in(line)
+                    || Sign::UnknownFeatures.is_in(line)
+            });
+            let overwritten = mkfs
+                .output
+                .lines()
+                .find(|line| line.contains("contains a") && line.contains("file system"));
+            (
+                "A mount failed, but not for want of a filesystem on",
+                quote("The node", objection.or(overwritten)?),
+            )
+        }
+    };
     let summary = format!(
-        "blkid could not read {}, the plugin took that for a blank disk, and {} then formatted it. \
-         Any data that it held is overwritten.",
+        "{look} {}. The plugin took that for a blank disk, and {} then formatted it. Any data that it held is overwritten.",
         case.device(),
         mkfs.name()
     );
     let advice = "If the volume was not new, stop its workload now so that nothing more is written, \
                   snapshot it, and restore from a backup. Report to the driver's maintainers that it \
                   formats a device that it could not probe.";
-    let detail =
-        if trouble == READ_NOTHING { trouble.to_owned() } else { quote("The probe", trouble) };
     Some(Finding::new(summary, advice).detail(detail).warning())
 }

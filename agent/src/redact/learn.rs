@@ -2,21 +2,19 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::known::{Certainty, Known};
-use super::{forms, keys};
+use super::{forms, keys, spellings};
 use crate::model::observation::PluginId;
 use crate::model::time::Moment;
 use crate::model::words;
 
-const URL_RESERVED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Pieces shorter than this are ordinary words more often than they are secrets.
 const SHORTEST_PIECE: usize = 8;
 /// Bounds what one request can make the agent hold.
-const MAX_VALUES: usize = 2048;
+const MAX_VALUES: usize = 4096;
+const LONGEST_SPELT: usize = 512;
 
 pub struct Learner<'a> {
     known: &'a mut Known,
@@ -43,7 +41,9 @@ impl<'a> Learner<'a> {
     /// A value of a `secrets` map, which may be a whole configuration file.
     pub fn secret(&mut self, value: &[u8]) {
         let text = String::from_utf8_lossy(value);
-        self.insert(STANDARD.encode(value).trim_end_matches('='), Certainty::Certain);
+        spellings::in_base64(value)
+            .iter()
+            .for_each(|encoded| self.insert(encoded, Certainty::Certain));
         if let Some(decoded) =
             STANDARD.decode(text.trim()).ok().and_then(|b| String::from_utf8(b).ok())
             && decoded.len() >= SHORTEST_PIECE
@@ -148,20 +148,11 @@ impl<'a> Learner<'a> {
         }
     }
 
-    /// The value, and what quoting, URLs and CIFS make of it.
     fn spellings(&mut self, value: &str, certainty: Certainty) {
         self.insert(value, certainty);
-        let quoted = Value::from(value).to_string();
-        let in_url = utf8_percent_encode(value, URL_RESERVED).to_string();
-        let spellings = [
-            &quoted[1..quoted.len() - 1],
-            &in_url,
-            &in_url.replace("%20", "+"),
-            &value.replace(',', ",,"),
-        ];
-        for spelling in spellings.into_iter().filter(|spelling| *spelling != value) {
-            self.insert(spelling, certainty);
-        }
+        // A long value, such as a key file, is known by its start and its pieces.
+        let start = &value[..value.floor_char_boundary(LONGEST_SPELT)];
+        spellings::escaped(start).iter().for_each(|spelling| self.insert(spelling, certainty));
     }
 
     fn insert(&mut self, value: &str, certainty: Certainty) {

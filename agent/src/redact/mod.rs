@@ -7,6 +7,7 @@ mod keys;
 mod known;
 mod learn;
 mod minimal;
+mod spellings;
 
 use std::fmt;
 use std::ops::{Deref, Range};

@@ -176,7 +176,21 @@ fn timeline(event: &api::Event, style: Style) -> String {
             &style.paragraph(&row(Some(0.0), None).replace("+0 µs", "    0"), &call.method, PLAIN);
         text += &style.paragraph(&under, &format!("{name} is {}", call.path), DIM);
     }
+    let mut reply = (!call.code.is_empty()).then(|| {
+        let message = if call.message.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", short(&call.message))
+        };
+        style.paragraph(
+            &row(call.seconds, None),
+            &format!("{}{message}", call.code),
+            if call.code == "OK" { GOOD } else { BAD },
+        )
+    });
     for own in &event.steps {
+        // A plugin can work on after its caller has left.
+        text += &reply.take_if(|_| own.at > call.seconds).unwrap_or_default();
         let (what, result) = step(own);
         let doubt = if own.link.is_empty() { "" } else { " (linked by timing only)" };
         text +=
@@ -216,19 +230,7 @@ fn timeline(event: &api::Event, style: Style) -> String {
     if event.incomplete {
         text += &style.paragraph(&under, "Records were lost, so steps may be missing", DOUBTFUL);
     }
-    if !call.code.is_empty() {
-        let reply = if call.message.is_empty() {
-            call.code.clone()
-        } else {
-            format!("{}: {}", call.code, short(&call.message))
-        };
-        text += &style.paragraph(
-            &row(call.seconds, None),
-            &reply,
-            if call.code == "OK" { GOOD } else { BAD },
-        );
-    }
-    text
+    text + &reply.unwrap_or_default()
 }
 
 pub fn event(event: &api::Event, style: Style) -> String {
