@@ -1,5 +1,7 @@
 //! Finds the structure members that the programs read in the running kernel's BTF.
 
+use std::collections::HashMap;
+
 use btf_rs::{Backend, Btf, Member, Struct, Type};
 use mountscope_ebpf::field::{ABSENT, PATHS};
 
@@ -13,24 +15,30 @@ pub fn resolve() -> Result<Vec<u32>, Error> {
         // The file can be mapped since Linux 6.16.
         .or_else(|_| Btf::from_file_with_backend(BTF_PATH, Backend::Cache))
         .map_err(|error| Error::NoBtf(error.to_string()))?;
-    let find = |path: &&'static str| match path.strip_prefix('?') {
-        Some(optional) => Ok(offset(&btf, optional).unwrap_or(ABSENT)),
-        None => offset(&btf, path).ok_or(Error::MissingField(path)),
+    // In a mapped file, each search by name goes through every type.
+    let mut by_name = HashMap::new();
+    let mut find = |path: &'static str| {
+        let name = path.split('.').next()?;
+        let named = by_name.entry(name).or_insert_with(|| btf.resolve_types_by_name(name).ok());
+        offset(&btf, named.as_ref()?, path)
     };
-    PATHS.iter().map(find).collect()
+    let required = |path: &&'static str| match path.strip_prefix('?') {
+        Some(optional) => Ok(find(optional).unwrap_or(ABSENT)),
+        None => find(path).ok_or(Error::MissingField(path)),
+    };
+    PATHS.iter().map(required).collect()
 }
 
-fn offset(btf: &Btf, path: &str) -> Option<u32> {
-    let mut names = path.split('.');
+fn offset(btf: &Btf, named: &[Type], path: &str) -> Option<u32> {
     // Several structures can have one name, and the members tell them apart.
-    btf.resolve_types_by_name(names.next()?).ok()?.into_iter().find_map(|found| {
+    named.iter().find_map(|found| {
         let Type::Struct(outer) = found else { return None };
         if !path.contains('.') {
             return u32::try_from(outer.size()).ok();
         }
-        let mut within = Some(outer);
+        let mut within = Some(outer.clone());
         let mut bits = 0;
-        for name in names.clone() {
+        for name in path.split('.').skip(1) {
             let (at, member) = find_member(btf, &within?, name)?;
             bits += at;
             within = composite(btf, &member);
