@@ -115,6 +115,12 @@ impl Agent {
         Ok(self.seen.iter().map(|(_, event)| event.clone()).collect())
     }
 
+    /// The events since the last time, which are then forgotten.
+    pub fn take_events(&mut self) -> Result<Vec<Event>> {
+        self.receive()?;
+        Ok(self.seen.drain(..).map(|(_, event)| event).collect())
+    }
+
     /// The first event that matches, past or future.
     pub fn await_event(&mut self, what: &str, matches: impl Fn(&Event) -> bool) -> Result<Event> {
         Ok(self.await_arrival(what, matches)?.1)

@@ -2,6 +2,7 @@
 
 mod cgroup;
 pub mod container;
+mod crowd;
 mod disk;
 mod driver;
 mod gate;
