@@ -1,0 +1,14 @@
+//! The real agent on a node's worst day. Needs root.
+//!
+//! Its storms reach every agent on the machine, so no other tier should run beside it.
+
+mod exposure;
+mod faults;
+#[path = "../kernel/harness.rs"]
+#[expect(dead_code, reason = "written for the kernel tests, which use all of it")]
+mod harness;
+mod hostile_peers;
+mod oddities;
+mod overload;
+mod stuck_readers;
+mod support;
