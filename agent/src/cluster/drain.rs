@@ -190,7 +190,7 @@ impl FromAnywhere {
                 attachment.name_any(),
                 attachment.spec.source.persistent_volume_name.unwrap_or_default(),
             );
-            let volume =
+            let (volume, _) =
                 super::checks::names_of_pv(&self.kubernetes, &attachment.spec.attacher, &pv)
                     .await?;
             let id = if volume.id.is_empty() { name.clone() } else { volume.id.clone() };

@@ -26,18 +26,33 @@ pub struct Charge {
     pub targets: Vec<Target>,
 }
 
-pub async fn names_of_pv(kubernetes: &Kubernetes, driver: &str, pv: &str) -> Result<api::Volume> {
+/// With its claim, if it has one.
+pub async fn names_of_pv(
+    kubernetes: &Kubernetes,
+    driver: &str,
+    pv: &str,
+) -> Result<(api::Volume, Option<Object>)> {
     let found = if pv.is_empty() { None } else { kubernetes.get::<PersistentVolume>(pv).await? };
     let spec = found.and_then(|volume| volume.spec).unwrap_or_default();
     let claim = spec.claim_ref.unwrap_or_default();
-    Ok(api::Volume {
+    let volume = api::Volume {
         id: spec.csi.map(|csi| csi.volume_handle).unwrap_or_default(),
         driver: driver.to_owned(),
         pv: pv.to_owned(),
         pvc: claim.name.unwrap_or_default(),
         namespace: claim.namespace.unwrap_or_default(),
         ..api::Volume::default()
-    })
+    };
+    let (namespace, name) = (volume.namespace.clone(), volume.pvc.clone());
+    Ok((
+        volume,
+        claim.uid.map(|uid| Object {
+            kind: ObjectKind::PersistentVolumeClaim,
+            namespace,
+            name,
+            uid,
+        }),
+    ))
 }
 
 fn elapsed(since: SystemTime) -> Duration {
@@ -102,7 +117,7 @@ pub async fn ask(
         Suspect::Undecided => return Ok(None),
     };
     blocked.truncate(MAX_BLOCKED);
-    let volume = names_of_pv(kubernetes, &attachment.driver, &attachment.pv).await?;
+    let (volume, claim) = names_of_pv(kubernetes, &attachment.driver, &attachment.pv).await?;
     let names: Vec<String> =
         blocked.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
     let pv = if attachment.pv.is_empty() { &name } else { &attachment.pv };
@@ -129,6 +144,7 @@ pub async fn ask(
     let first = (own, blocked.first().map_or(volume.clone(), of_pod));
     let targets = std::iter::once(first)
         .chain(blocked.iter().map(|pod| (pod.clone(), of_pod(pod))))
+        .chain(claim.filter(|_| blocked.is_empty()).map(|claim| (claim, volume.clone())))
         .collect();
     Ok(Some(Charge { verdict, node: attachment.node.clone(), age: elapsed(since), targets }))
 }
