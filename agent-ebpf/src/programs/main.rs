@@ -8,6 +8,7 @@
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take scarce stack")]
 
 mod emit;
 mod hooks;
