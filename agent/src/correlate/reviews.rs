@@ -177,8 +177,11 @@ impl Engine {
             && work.is_judged
             && work.open_calls.is_empty()
             && (last_end > Some(work.last_call) || work.abandoned == Some(work.last_call));
+        // And the step that it was stuck in may have ended a moment ago.
+        let is_moving = work.is_judged
+            && last_end.is_some_and(|end| self.now - end < self.settings.stall_after);
         let verdict = diagnose::diagnose(&case)
-            .filter(|verdict| !(may_be_done && verdict.cause == "plugin_stalled"))
+            .filter(|verdict| !((may_be_done || is_moving) && verdict.cause == "plugin_stalled"))
             .filter(|_| !(state == State::Succeeded && is_outdated));
 
         if let Some((work, device)) = self.works.get_mut(id).zip(device) {
