@@ -106,6 +106,15 @@ fn device_busy(case: &Case) -> Option<Finding> {
     if !says_so && !case.failed_with(&[Errno::EBUSY]) {
         return None;
     }
+    if case.block().is_some_and(|block| block.suspended) {
+        return Some(Finding::new(
+            format!(
+                "{} is a device-mapper device that is suspended, and cannot be mounted until it is resumed.",
+                capitalised(&case.device())
+            ),
+            "Find out what suspended it, such as a snapshot or a resize that was interrupted, and then run dmsetup resume on it.",
+        ));
+    }
     let holder = case.block().and_then(|block| match block {
         _ if !block.claimed_by.is_empty() => {
             Some(format!("It is claimed by {}.", listed(&block.claimed_by)))
