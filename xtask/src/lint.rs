@@ -24,5 +24,5 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "/usr/bin/python3 -m flake8 {PYTHON}").run()?;
     let cache = setup::target().join("mypy");
     cmd!(sh, "/usr/bin/python3 -m mypy --strict --cache-dir {cache} {PYTHON}").run()?;
-    Ok(cmd!(sh, "shellcheck .ci/run").run()?)
+    Ok(cmd!(sh, "shellcheck .ci/run xtask/src/guests/init.sh fuzz/run.sh").run()?)
 }

@@ -136,9 +136,8 @@ fn device_busy(case: &Case) -> Option<Finding> {
          map with multipath -f; if LVM or RAID has, deactivate that; otherwise stop the process or \
          remove the mount that holds it.",
     );
-    Some(finding.detail(holder.unwrap_or(
-        "No map or process holds it now; it may be mounted in another namespace.".into(),
-    )))
+    let unseen = "No map or process holds it now; it may be mounted in another namespace.";
+    Some(finding.detail(holder.or(case.block().map(|_| unseen.to_owned()))))
 }
 
 fn device_read_only(case: &Case) -> Option<Finding> {
