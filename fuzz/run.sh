@@ -15,6 +15,7 @@ targets=$(cargo fuzz list)
 cargo fuzz build "${options[@]}"
 mkdir -p logs corpus/recordings
 # Short inputs run faster, so each seed is the recording's start and one stretch of the rest.
+# shellcheck disable=SC2016 # split runs the filter in a shell of its own.
 tail -n +8 "$recording" | START=$(head -n 7 "$recording") \
     split --lines 16 --filter '{ printf "%s\n" "$START"; cat; } > $FILE' - corpus/recordings/seed-
 # Without a sanitizer libFuzzer cannot see what strings are compared with, so it is told.

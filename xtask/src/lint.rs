@@ -16,6 +16,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     )?;
     announce("rustfmt and clippy");
     cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo fmt --manifest-path fuzz/Cargo.toml --check").run()?;
     cmd!(sh, "cargo clippy -q --locked --workspace --all-targets -- -D warnings").run()?;
     announce("Go, Python and shell");
     let unformatted = cmd!(sh, "gofmt -l {GO_FIXTURE}").read()?;

@@ -82,9 +82,19 @@ pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
     Ok(INSTALLED.get_or_init(|| root.join("bin/mountscope")).clone())
 }
 
+/// Names a file of cargo's messages from building every test, so that nobody waits for cargo's lock.
+pub const BUILT_TESTS: &str = "XTASK_BUILT_TESTS";
+
+pub fn build_tests(sh: &Shell, which: &[&str]) -> Result<String> {
+    Ok(cmd!(sh, "cargo test --locked --workspace {which...} --no-run --message-format json-render-diagnostics").read()?)
+}
+
 /// The executable of one of the test node's integration tests.
 pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
-    let messages = cmd!(sh, "cargo test --locked --workspace --test {name} --no-run --message-format json-render-diagnostics").read()?;
+    let messages = match std::env::var_os(BUILT_TESTS) {
+        Some(file) => sh.read_file(file)?,
+        None => build_tests(sh, &["--test", name])?,
+    };
     let executables =
         messages.split("\"executable\":\"").skip(1).filter_map(|rest| rest.split('"').next());
     executables

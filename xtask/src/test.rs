@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -148,12 +148,15 @@ impl Tier {
     }
 
     /// In a process of its own, whose output is shown whole when it ends.
-    fn run_apart(self, agent: &Path) -> Outcome {
+    fn run_apart(self, xtask: &Path, agent: &Path) -> Outcome {
         announce(&format!("Tier {} has started", self.name()));
         self.judge(|| {
             let log = setup::target().join(format!("{}.log", self.name()));
             let file = File::create(&log)?;
-            let mut task = Command::new(env::current_exe()?);
+            let mut task = Command::new("nice");
+            // What only computes gives way to what waits for a deadline.
+            task.args(["-n", if COMPILING.contains(&self) { "19" } else { "0" }]).arg(xtask);
+            task.env(products::BUILT_TESTS, built_tests());
             task.args(["test", &self.name()])
                 .env("MOUNTSCOPE_BIN", agent)
                 .env(setup::LISTS_ARE_FRESH, "1");
@@ -170,29 +173,41 @@ impl Tier {
 }
 
 const SKIPPED: &str = " s  SKIPPED: ";
-const COMPILING: [Tier; 3] = [Tier::Lint, Tier::Ebpf, Tier::Unit];
-/// These mostly wait, so the lanes of each round run side by side. Storms have the machine alone.
+const COMPILING: &[Tier] = &[Tier::Unit, Tier::Lint, Tier::Ebpf];
+/// These mostly wait, so the lanes of each round run side by side, and the compiling tiers beside
+/// them all. Storms would cost other tests' agents records, and have a round of their own.
 const ROUNDS: [&[&[Tier]]; 3] = [
     &[&[Tier::Cluster], &[Tier::Kernel, Tier::Nomad]],
     &[&[Tier::Deploy], &[Tier::Guests]],
     &[&[Tier::Stress]],
 ];
 
+fn built_tests() -> PathBuf {
+    setup::target().join("built-tests.json")
+}
+
 fn run_all(sh: &Shell) -> Result<Vec<Outcome>> {
-    let mut outcomes = Vec::from(COMPILING.map(|tier| tier.run_here(sh)));
+    // Building the workspace replaces this program's file.
+    let xtask = setup::target().join("xtask-running");
+    sh.remove_path(&xtask)?;
+    sh.copy_file(env::current_exe()?, &xtask)?;
     let agent = products::installed_agent(sh)?;
-    cmd!(sh, "cargo test --locked --workspace --no-run").quiet().run()?;
+    announce("Building the tests");
+    sh.write_file(built_tests(), products::build_tests(sh, &[])?)?;
     // A tier that needs the lists and cannot have them says so itself.
     let _ = setup::update_package_lists(sh);
-    for lanes in ROUNDS {
-        thread::scope(|scope| {
-            let run = |lane: &'static [Tier]| {
-                scope.spawn(|| lane.iter().map(|tier| tier.run_apart(&agent)).collect::<Vec<_>>())
-            };
-            let running: Vec<_> = lanes.iter().copied().map(run).collect();
+    let run =
+        |lane: &[Tier]| lane.iter().map(|tier| tier.run_apart(&xtask, &agent)).collect::<Vec<_>>();
+    let outcomes = thread::scope(|scope| {
+        let compiling = scope.spawn(|| run(COMPILING));
+        let mut outcomes = Vec::new();
+        for lanes in ROUNDS {
+            let running: Vec<_> = lanes.iter().map(|lane| scope.spawn(|| run(lane))).collect();
             outcomes.extend(running.into_iter().filter_map(|lane| lane.join().ok()).flatten());
-        });
-    }
+        }
+        outcomes.extend(compiling.join().into_iter().flatten());
+        outcomes
+    });
     ensure!(outcomes.len() == Tier::value_variants().len(), "not every tier has run");
     Ok(outcomes)
 }
