@@ -108,6 +108,15 @@ fn a_bad_flag_is_a_usage_error_that_names_it() {
 }
 
 #[test]
+fn a_damaged_kubeconfig_is_refused_without_quoting_its_token() {
+    let kubeconfig = "users:\n- name: me\n  user:\n    token: hunter2-hunter2\n   oops: [\n";
+    let output =
+        mountscope(&["drain-check", "--node", "n", "--kubeconfig", "/dev/stdin"], kubeconfig);
+    assert_refused(&output, 3, "cannot use the kubeconfig /dev/stdin");
+    assert!(!text(&output.stderr).contains("hunter2"), "{output:?}");
+}
+
+#[test]
 fn the_runbook_has_an_entry_for_each_cause_and_no_other() {
     let runbook = page("docs/causes.md");
     let entries: Vec<&str> = runbook.split("\n### ").skip(1).collect();

@@ -6,6 +6,7 @@
 
 pub mod agent;
 pub mod cluster;
+pub mod cost;
 pub mod founding;
 pub mod kubelet;
 pub mod lab;

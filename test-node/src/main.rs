@@ -37,7 +37,7 @@ enum Command {
         #[command(flatten)]
         agent: AgentPath,
         /// For how many minutes to watch the idle agent
-        #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         idle_minutes: u32,
     },
     /// Serve a CSI plugin, which formats and mounts the devices it is told to

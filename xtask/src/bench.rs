@@ -1,7 +1,5 @@
 //! `cargo xtask bench`. The measuring is done by the test node's `bench` program.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
@@ -13,9 +11,6 @@ pub struct Options {
     /// How often each tracer gets its turn; more help on a busy machine
     #[arg(long, default_value_t = 8)]
     rounds: u32,
-    /// Measure this binary, in place of a release build of the work tree
-    #[arg(long, value_name = "PATH", env = "MOUNTSCOPE_BIN")]
-    agent: Option<PathBuf>,
     /// Do not boot a guest to count the runs of the fentry set's programs
     #[arg(long)]
     no_guest: bool,
@@ -23,18 +18,12 @@ pub struct Options {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     setup::packages(sh, &[products::NODE_PACKAGES, &["libbpf-tools", "bpftrace"]].concat())?;
-    announce("Building the agent and the benchmark");
-    let agent = match &options.agent {
-        Some(agent) => agent.canonicalize().context("--agent")?,
-        None => {
-            cmd!(sh, "cargo build --locked --release").run()?;
-            setup::target().join("release/mountscope")
-        }
-    };
+    let agent = products::installed_agent(sh)?.canonicalize()?;
     if !options.no_guest {
         announce("Counting the fentry programs' runs in a guest");
         guests::count_fentry_runs(sh, &agent)?;
     }
+    announce("Building the benchmark");
     cmd!(sh, "cargo build --locked -p test-node --bin test-node").run()?;
     // Every timed loop is in this one crate, so the rest need not be built again.
     cmd!(sh, "cargo rustc --locked -p test-node --bin bench -- -C opt-level=3").run()?;

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection, ObjectSymbol};
 use sha2::{Digest, Sha256};
 use xshell::{Cmd, Shell, cmd};
 
@@ -142,6 +143,22 @@ pub fn rebuild(sh: &Shell) -> Result<()> {
     Ok(sh.write_file(STAMP, stamp(sh)?.join("\n") + "\n")?)
 }
 
+/// The sections and the symbols. Mangled names are left out: their hashes depend on the folder
+/// that the standard library's source is in.
+fn essence(object: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
+    let (file, mut parts) = (object::File::parse(object)?, Vec::new());
+    for section in file.sections() {
+        if ![".strtab", ".symtab"].contains(&section.name()?) {
+            parts.push((section.name()?.to_owned(), section.data()?.to_vec()));
+        }
+    }
+    for symbol in file.symbols() {
+        let name = Some(symbol.name()?).filter(|name| !name.starts_with("_R"));
+        parts.push((name.unwrap_or_default().to_owned(), symbol.address().to_le_bytes().into()));
+    }
+    Ok(parts)
+}
+
 pub fn check(sh: &Shell) -> Result<()> {
     let ([source, compiler], committed) = (stamp(sh)?, sh.read_file(STAMP)?);
     ensure!(
@@ -150,7 +167,8 @@ pub fn check(sh: &Shell) -> Result<()> {
     );
     for architecture in ARCHITECTURES {
         let object = format!("{OBJECTS}/{architecture}.o");
-        let is_same = compile(sh, architecture)? == sh.read_binary_file(&object)?;
+        let is_same =
+            essence(&compile(sh, architecture)?)? == essence(&sh.read_binary_file(&object)?)?;
         // Another compiler makes other bytes of the same source.
         ensure!(
             is_same || !committed.contains(&compiler),

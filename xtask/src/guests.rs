@@ -2,13 +2,14 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `MOUNTSCOPE_GUESTS=6.12,5.10` | Boots these of [`GUESTS`], in place of 6.1 and 6.12 |
-//! | `MOUNTSCOPE_GUEST_KERNEL_TESTS=stalls::` | Runs these kernel tests instead; `all` takes an hour |
+//! | `MOUNTSCOPE_GUESTS=5.10,arm64` | Boots these of [`GUESTS`], in place of 6.1 and 6.12 |
+//! | `MOUNTSCOPE_GUEST_KERNEL_TESTS=stalls::` | Runs these kernel tests instead, on x86-64; `all` takes an hour |
 //! | `MOUNTSCOPE_GUEST_HOOKS=tracepoint` | Runs with this set alone |
 //! | `MOUNTSCOPE_GUEST_SCENARIOS=nfs::` | Runs only the scenarios with this in their names |
 //! | `MOUNTSCOPE_GUEST_JOBS=1` | Boots one guest at a time |
 //! | `MOUNTSCOPE_TEST_SLOWNESS=20` | Waits longer, for a slow or busy machine |
 
+mod arm64;
 mod initramfs;
 mod kernel;
 mod machine;
@@ -22,7 +23,7 @@ use anyhow::{Context, Result, anyhow};
 use xshell::Shell;
 
 use self::kernel::Kernel;
-use self::machine::{Machine, X86_64};
+use self::machine::{Architecture, Machine, X86_64};
 use self::packages::Archive;
 use crate::products;
 use crate::setup::{self, announce};
@@ -37,7 +38,8 @@ struct Guest {
 }
 
 const BOTH_SETS: &[&str] = &["auto", "tracepoint"];
-const GUESTS: [Guest; 3] = [
+const ARM64: &str = "arm64";
+const GUESTS: [Guest; 4] = [
     Guest {
         name: "6.1",
         archive: Archive::System,
@@ -56,6 +58,12 @@ const GUESTS: [Guest; 3] = [
         meta_package: "linux-image-amd64",
         hooks: &["auto"],
     },
+    Guest {
+        name: ARM64,
+        archive: Archive::Private { suite: "trixie", architecture: "arm64" },
+        meta_package: "linux-image-arm64",
+        hooks: BOTH_SETS,
+    },
 ];
 
 /// On the machine itself, the NFS packages would start services.
@@ -68,8 +76,26 @@ fn setting(name: &str, default: &str) -> String {
     env::var(name).unwrap_or(default.to_owned())
 }
 
+/// What a guest runs on, besides its kernel. See [`Machine`].
+struct Userland {
+    architecture: &'static Architecture,
+    system: PathBuf,
+    extra: PathBuf,
+}
+
+impl Userland {
+    /// This machine's programs, and those that only a guest needs.
+    fn native(sh: &Shell) -> Result<Self> {
+        setup::packages(sh, &[products::NODE_PACKAGES, &["xz-utils"]].concat())?;
+        X86_64.unpack_qemu(sh)?;
+        let extra = Archive::System.unpack(sh, "guest-programs", GUEST_PACKAGES)?;
+        Ok(Self { architecture: &X86_64, system: "/".into(), extra })
+    }
+}
+
 /// A test binary, and how to run it.
 struct Suite {
+    agent: PathBuf,
     program: PathBuf,
     filters: String,
     variables: Vec<(&'static str, String)>,
@@ -78,9 +104,10 @@ struct Suite {
 }
 
 impl Suite {
-    fn guest_tests(sh: &Shell, scenarios: String) -> Result<Self> {
-        Ok(Self {
-            program: products::test_binary(sh, "guest")?,
+    fn guest_tests(agent: PathBuf, program: PathBuf, scenarios: String) -> Self {
+        Self {
+            agent,
+            program,
             filters: String::new(),
             variables: vec![
                 ("MOUNTSCOPE_GUEST_SCENARIOS", scenarios),
@@ -88,12 +115,13 @@ impl Suite {
             ],
             modules: GUEST_TEST_MODULES,
             patience: Duration::from_mins(15),
-        })
+        }
     }
 
-    fn kernel_tests(sh: &Shell, filters: &str) -> Result<Self> {
+    fn kernel_tests(sh: &Shell, agent: PathBuf, filters: &str) -> Result<Self> {
         setup::packages(sh, &["python3-grpcio"])?;
         Ok(Self {
+            agent,
             program: products::test_binary(sh, "kernel")?,
             filters: if filters == "all" { "" } else { filters }.into(),
             variables: vec![
@@ -106,8 +134,8 @@ impl Suite {
     }
 
     /// Every set has its run, even after a failure.
-    fn job(&self, agent: &Path, hook_sets: &[&str]) -> String {
-        let Self { program, filters, variables, .. } = self;
+    fn job(&self, hook_sets: &[&str]) -> String {
+        let Self { agent, program, filters, variables, .. } = self;
         let (agent, program) = (agent.display(), program.display());
         let exports = variables.iter().map(|(name, value)| format!("export {name}='{value}'\n"));
         let runs = hook_sets.iter().map(|hooks| {
@@ -130,31 +158,40 @@ impl Guest {
         guest.with_context(|| format!("{name} is none of {:?}", GUESTS.map(|guest| guest.name)))
     }
 
-    fn run(self, extra: &Path, agent: &Path, suite: &Suite, hook_sets: &[&str]) -> Result<()> {
+    fn prepare(self, sh: &Shell) -> Result<(Userland, Suite)> {
+        let scenarios = setting("MOUNTSCOPE_GUEST_SCENARIOS", "");
+        if self.name == ARM64 {
+            let (userland, (agent, program)) = (arm64::userland(sh)?, arm64::build(sh)?);
+            return Ok((userland, Suite::guest_tests(agent, program, scenarios)));
+        }
+        let (userland, agent) = (Userland::native(sh)?, products::installed_agent(sh)?);
+        let agent = agent.canonicalize()?;
+        let suite = match env::var("MOUNTSCOPE_GUEST_KERNEL_TESTS") {
+            Ok(filters) => Suite::kernel_tests(sh, agent, &filters)?,
+            Err(_) => Suite::guest_tests(agent, products::test_binary(sh, "guest")?, scenarios),
+        };
+        Ok((userland, suite))
+    }
+
+    fn run(self, userland: &Userland, suite: &Suite, hook_sets: &[&str]) -> Result<()> {
         let sh = &Shell::new()?;
         let folder = format!("linux-{}", self.name);
         let kernel = self.archive.unpack_kernel(sh, &folder, self.meta_package)?;
         // The tests know the test node's path from when they were compiled.
         let mut folders = vec![setup::target()];
-        folders.extend(agent.parent().filter(|own| !own.starts_with(&folders[0])).map(Into::into));
+        let own = suite.agent.parent();
+        folders.extend(own.filter(|own| !own.starts_with(&folders[0])).map(Into::into));
         let machine = Machine {
             name: self.name,
-            architecture: &X86_64,
+            architecture: userland.architecture,
             kernel: Kernel::within(sh, &kernel)?,
             modules: &[MODULES, suite.modules].concat(),
-            system: Path::new("/"),
-            extra,
+            system: &userland.system,
+            extra: &userland.extra,
             folders: &folders,
         };
-        machine.run(sh, &suite.job(agent, hook_sets), suite.patience)
+        machine.run(sh, &suite.job(hook_sets), suite.patience)
     }
-}
-
-/// Fetches what all guests share, and gives the programs that they have beyond the machine's.
-fn prepare(sh: &Shell) -> Result<PathBuf> {
-    setup::packages(sh, &[products::NODE_PACKAGES, &["xz-utils"]].concat())?;
-    X86_64.unpack_qemu(sh)?;
-    Archive::System.unpack(sh, "guest-programs", GUEST_PACKAGES)
 }
 
 pub fn test(sh: &Shell) -> Result<()> {
@@ -165,19 +202,15 @@ pub fn test(sh: &Shell) -> Result<()> {
     let only_hooks = env::var("MOUNTSCOPE_GUEST_HOOKS").ok();
     let only_hooks = only_hooks.as_deref().map(|hooks| [hooks]);
 
-    let extra = prepare(sh)?;
-    let agent = products::installed_agent(sh)?.canonicalize()?;
-    let suite = match env::var("MOUNTSCOPE_GUEST_KERNEL_TESTS") {
-        Ok(filters) => Suite::kernel_tests(sh, &filters)?,
-        Err(_) => Suite::guest_tests(sh, setting("MOUNTSCOPE_GUEST_SCENARIOS", ""))?,
-    };
+    let prepared = guests.into_iter().map(|guest| Ok((guest, guest.prepare(sh)?)));
+    let guests = prepared.collect::<Result<Vec<_>>>()?;
     announce(&format!("Booting {names}"));
-    let boot = |guest: Guest| {
-        guest.run(&extra, &agent, &suite, only_hooks.as_ref().map_or(guest.hooks, |only| only))
+    let boot = |(guest, (userland, suite)): &(Guest, (Userland, Suite))| {
+        guest.run(userland, suite, only_hooks.as_ref().map_or(guest.hooks, |only| only))
     };
-    let side_by_side = |guests: &[Guest]| -> Vec<Result<()>> {
+    let side_by_side = |guests: &[_]| -> Vec<Result<()>> {
         thread::scope(|scope| {
-            let running: Vec<_> = guests.iter().map(|guest| scope.spawn(|| boot(*guest))).collect();
+            let running: Vec<_> = guests.iter().map(|guest| scope.spawn(|| boot(guest))).collect();
             let ended = running.into_iter().map(|guest| guest.join());
             ended.map(|outcome| outcome.unwrap_or(Err(anyhow!("a thread panicked")))).collect()
         })
@@ -188,7 +221,8 @@ pub fn test(sh: &Shell) -> Result<()> {
 
 /// Prints how often the fentry set's programs run for unrelated syscalls, which must be never.
 pub fn count_fentry_runs(sh: &Shell, agent: &Path) -> Result<()> {
-    let mut suite = Suite::guest_tests(sh, "hooks::".into())?;
+    let program = products::test_binary(sh, "guest")?;
+    let mut suite = Suite::guest_tests(agent.into(), program, "hooks::".into());
     suite.modules = &[];
-    Guest::named("6.12")?.run(&prepare(sh)?, agent, &suite, &["auto"])
+    Guest::named("6.12")?.run(&Userland::native(sh)?, &suite, &["auto"])
 }

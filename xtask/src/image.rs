@@ -9,7 +9,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::Shell;
 
-use self::binary::{Architecture, Binary};
+pub use self::binary::Architecture;
+use self::binary::Binary;
 use crate::setup;
 
 /// The project publishes no image. This name leads to no registry, and exists once it is imported.

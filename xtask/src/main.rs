@@ -16,6 +16,8 @@ use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
 
+use crate::products::{installed_agent, release_agent, run_on_test_node};
+
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
@@ -34,7 +36,11 @@ enum Task {
         flags: Vec<String>,
     },
     /// Measure the load on a real API server
-    ApiLoad,
+    ApiLoad {
+        /// Passed on; try --help
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
     /// Write the container image as an OCI archive
     Image(image::Options),
     /// Write the files in deploy/ that are made from the chart
@@ -47,19 +53,21 @@ fn run(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(setup::workspace());
     match task {
-        Task::Demo => products::run_on_test_node(&sh, "test-node", &["demo"]),
-        Task::Soak { flags } => products::run_on_test_node(&sh, "soak", &flags),
-        Task::ApiLoad => {
+        Task::Demo => run_on_test_node(&sh, &release_agent(&sh)?, "test-node", &["demo"]),
+        Task::Soak { flags } => run_on_test_node(&sh, &installed_agent(&sh)?, "soak", &flags),
+        Task::ApiLoad { flags } => {
             test::install_kubernetes(&sh)?;
-            products::run_on_test_node(&sh, "test-node", &["api-load"])
+            let args = [vec!["api-load".into()], flags].concat();
+            run_on_test_node(&sh, &installed_agent(&sh)?, "test-node", &args)
         }
         Task::Test { tiers } => test::run(&sh, &tiers),
         Task::BuildEbpf => ebpf::rebuild(&sh),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Image(options) => image::run(&sh, &options),
         Task::Render => deploy::render(&sh),
-        Task::RecordSample { file } => products::run_on_test_node(
+        Task::RecordSample { file } => run_on_test_node(
             &sh,
+            &release_agent(&sh)?,
             "test-node",
             &["record-sample", &std::path::absolute(file)?.to_string_lossy()],
         ),

@@ -1,7 +1,7 @@
 //! Builds the programs that tests and the demo run.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -85,8 +85,10 @@ pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
 /// Names a file of cargo's messages from building every test, so that nobody waits for cargo's lock.
 pub const BUILT_TESTS: &str = "XTASK_BUILT_TESTS";
 
+pub const ONLY_BUILD: [&str; 3] = ["--no-run", "--message-format", "json-render-diagnostics"];
+
 pub fn build_tests(sh: &Shell, which: &[&str]) -> Result<String> {
-    Ok(cmd!(sh, "cargo test --locked --workspace {which...} --no-run --message-format json-render-diagnostics").read()?)
+    Ok(cmd!(sh, "cargo test --locked --workspace {which...}").args(ONLY_BUILD).read()?)
 }
 
 /// The executable of one of the test node's integration tests.
@@ -95,6 +97,11 @@ pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
         Some(file) => sh.read_file(file)?,
         None => build_tests(sh, &["--test", name])?,
     };
+    test_among(&messages, name)
+}
+
+/// Finds it in cargo's JSON messages.
+pub fn test_among(messages: &str, name: &str) -> Result<PathBuf> {
     let executables =
         messages.split("\"executable\":\"").skip(1).filter_map(|rest| rest.split('"').next());
     executables
@@ -104,20 +111,24 @@ pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
         .context("cargo built no test")
 }
 
-/// Runs one of the test node's programs against an optimised agent.
-pub fn run_on_test_node(sh: &Shell, program: &str, args: &[impl AsRef<OsStr>]) -> Result<()> {
-    setup::packages(sh, NODE_PACKAGES)?;
-    announce("Building the agent and the test node");
+/// As a user builds it.
+pub fn release_agent(sh: &Shell) -> Result<PathBuf> {
+    announce("Building the agent");
     cmd!(sh, "cargo build --locked --release").run()?;
-    cmd!(sh, "cargo build --locked -p test-node").run()?;
+    Ok(setup::target().join("release/mountscope"))
+}
+
+/// Runs one of the test node's programs against this agent.
+pub fn run_on_test_node(
+    sh: &Shell,
+    agent: &Path,
+    program: &str,
+    args: &[impl AsRef<OsStr>],
+) -> Result<()> {
+    setup::packages(sh, NODE_PACKAGES)?;
+    announce("Building the test node");
+    cmd!(sh, "cargo build --locked -p test-node --bin test-node --bin {program}").run()?;
     announce("Starting a test node in namespaces of its own");
-    let target = setup::target();
-    let test_node = setup::as_root(sh, &[])?.arg(target.join("debug").join(program));
-    test_node
-        .args(args)
-        .arg("--agent")
-        .arg(target.join("release/mountscope"))
-        .run()
-        .ok()
-        .context("the test node failed")
+    let test_node = setup::as_root(sh, &[])?.arg(setup::target().join("debug").join(program));
+    test_node.args(args).arg("--agent").arg(agent).run().ok().context("the test node failed")
 }

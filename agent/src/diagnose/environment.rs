@@ -43,8 +43,11 @@ fn stale_mount(case: &Case) -> Option<Finding> {
         .is_some_and(|(syscall, _)| syscall.effect == Effect::Mount && syscall.is_network());
     let is_dead = case.failed_with(&[Errno::ESTALE])
         || (!is_new_mount && (said.is_some() || case.failed_with(&[Errno::ENOTCONN])));
-    is_dead
-        .then(|| dead_mount(case).detail(said.map(|line| quote(&capitalised(case.actor()), line))))
+    // A publish usually stumbles over the mount that it is to bind.
+    let staging = Some(&*case.request.staging)
+        .filter(|staging| !staging.is_empty() && said.is_some_and(|line| line.contains(staging)));
+    let finding = dead_mount(case, staging.unwrap_or(case.path()));
+    is_dead.then(|| finding.detail(said.map(|line| quote(&capitalised(case.actor()), line))))
 }
 
 fn missing_program(case: &Case) -> Option<String> {

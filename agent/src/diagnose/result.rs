@@ -92,14 +92,14 @@ fn mount_not_propagated(case: &Case) -> Option<Finding> {
     ))
 }
 
-pub fn dead_mount(case: &Case) -> Finding {
+pub fn dead_mount(case: &Case, path: &str) -> Finding {
     let reason = match &case.after.exited_daemon {
         Some(daemon) => format!("its FUSE daemon, {daemon}, has exited"),
         None if case.facts.daemons.is_some() => "no process serves its FUSE connection".to_owned(),
         None => "its daemon has exited, or its server no longer knows it".to_owned(),
     };
     Finding::new(
-        format!("The mount of {} is dead: {reason}.", case.path()),
+        format!("The mount of {path} is dead: {reason}."),
         "Every access fails until it is mounted afresh: stop all workloads that use the volume on this \
          node, then start them again. A daemon that runs in the plugin's container dies with each \
          restart of the plugin, so drain the node before an upgrade.",
@@ -111,7 +111,8 @@ fn stale_mount(case: &Case) -> Option<Finding> {
     let has_no_daemon =
         case.facts.daemons.as_ref().map_or(case.after.exited_daemon.is_some(), Vec::is_empty);
     let symptom = case.after.symptom.as_ref().map(|text| quote("NodeGetVolumeStats", text));
-    ((is_fuse && has_no_daemon) || symptom.is_some()).then(|| dead_mount(case).detail(symptom))
+    ((is_fuse && has_no_daemon) || symptom.is_some())
+        .then(|| dead_mount(case, case.path()).detail(symptom))
 }
 
 fn publish_without_stage(case: &Case) -> Option<Finding> {

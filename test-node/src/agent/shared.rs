@@ -49,6 +49,10 @@ impl SharedAgent {
         Ok(())
     }
 
+    pub fn pid(&self) -> Result<u32> {
+        self.with(|agent| Ok(agent.process.pid()))
+    }
+
     pub fn metrics(&self) -> Result<Metrics> {
         self.with(|agent| agent.metrics())
     }

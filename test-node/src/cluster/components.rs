@@ -209,6 +209,7 @@ fn configure_kubelet(lab: &Lab) -> Result<()> {
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],
         "failSwapOn": false,
+        "maxPods": 250,
         "oomScoreAdj": 0,
         "evictionHard": {"memory.available": "0%"},
         "imageGCHighThresholdPercent": 100,

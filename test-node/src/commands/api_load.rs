@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use test_node::agent::{Mountscope, SharedAgent};
 use test_node::cluster::{
     Api, Claim, Cluster, Component, CsiDriver, NODE, Request, Rights, Tenant,
 };
+use test_node::cost::{self, Memory};
 use test_node::kubelet::Volume;
 use test_node::lab::{Lab, eventually};
-use test_node::plugin::Lookup;
+use test_node::plugin::{Lookup, MountApi, Source};
 
 const ACCOUNT: &str = "agent";
 const STARTED_PODS: usize = 20;
-const STUCK_PODS: usize = 50;
-const VOLUMES_A_STUCK_POD: usize = 5;
+/// How many a full node has, mounted or stuck.
+const VOLUMES: usize = 250;
+const VOLUMES_A_POD: usize = 5;
 const LARGE: usize = 10_000;
 const WRITERS: usize = 20;
 /// For requests that follow a change with some delay.
@@ -39,13 +41,16 @@ pub fn run(lab: &Lab, mountscope: &Mountscope, idle_minutes: u32) -> Result<()> 
     println!("agent, per start of a pod with one attached volume: {each:.1} requests");
     println!("  for {STARTED_PODS} pods: {}", tally(&requests));
 
-    let idle = MINUTE * idle_minutes - SETTLING;
-    let ((), requests) = requests_during(&cluster, || {
-        sleep(idle);
-        Ok(())
-    })?;
+    fill_node(&cluster)?;
+    agent.await_metric("volumes", &[("state", "published")], |count| count == VOLUMES as f64)?;
+    sleep(SETTLING);
+    let (pid, idle) = (agent.pid()?, MINUTE * idle_minutes - SETTLING);
+    let (millicores, requests) = requests_during(&cluster, || cost::millicores_during(pid, idle))?;
+    let Memory { now, peak, .. } = Memory::of(pid)?;
+    println!("agent, with {VOLUMES} idle volumes: {millicores:.1} millicores");
+    println!("  {now:.1} MiB with its BPF maps, and at most {peak:.1} MiB so far");
     let hourly = requests.len() as f64 * 60.0 / f64::from(idle_minutes);
-    println!("agent, per idle hour with those pods running: {hourly:.0} requests");
+    println!("agent, per idle hour: {hourly:.0} requests");
     println!("  scaled up from {idle_minutes} minutes: {}", tally(&requests));
 
     measure_stuck_volumes(&cluster, &agent)?;
@@ -95,19 +100,40 @@ fn start_pods(cluster: &Cluster, driver: &CsiDriver) -> Result<Vec<Claim>> {
     side_by_side(STARTED_PODS, start)
 }
 
+/// With volumes that need no device, up to [`VOLUMES`].
+fn fill_node(cluster: &Cluster) -> Result<()> {
+    let driver = CsiDriver::new("memory.example.org").install(cluster)?;
+    let tenant = cluster.tenant("full")?;
+    let claim = |name: String| {
+        let volume = Volume::new(&name)?.fs_type("tmpfs").quirk(|q| {
+            (q.source, q.mount_api) = (Source::Named(name.clone()), MountApi::Classic);
+        });
+        Ok(tenant.claim(&driver.name, volume)?.object)
+    };
+    let start = |pod| {
+        let claims = (0..VOLUMES_A_POD).map(|index| claim(format!("full-{pod}-{index}")));
+        let claims = claims.collect::<Result<Vec<_>>>()?;
+        let claims: Vec<_> = claims.iter().collect();
+        cluster.await_running(&tenant.pod(&format!("full-{pod}"), &claims)?)
+    };
+    side_by_side((VOLUMES - STARTED_PODS) / VOLUMES_A_POD, start).map(drop)
+}
+
 fn measure_stuck_volumes(cluster: &Cluster, agent: &SharedAgent) -> Result<()> {
     let driver = CsiDriver::new("absent.example.org");
     driver.declare(cluster)?;
     let tenant = cluster.tenant("stuck")?;
-    let total = STUCK_PODS * VOLUMES_A_STUCK_POD;
     let claim =
         |index| Ok(tenant.claim(&driver.name, Volume::new(&format!("stuck-{index}"))?)?.object);
-    let claims = side_by_side(total, claim)?;
+    let claims = side_by_side(VOLUMES, claim)?;
     let mut seen = cluster.requests_of(ACCOUNT)?.len();
-    for (index, claims) in claims.chunks(VOLUMES_A_STUCK_POD).enumerate() {
+    for (index, claims) in claims.chunks(VOLUMES_A_POD).enumerate() {
         tenant.pod(&format!("stuck-{index}"), &claims.iter().collect::<Vec<_>>())?;
     }
-    println!("agent, with {total} volumes of {STUCK_PODS} pods stuck at once:");
+    println!(
+        "agent, with {VOLUMES} more volumes, of {} pods, stuck at once:",
+        VOLUMES / VOLUMES_A_POD
+    );
     for minute in 1..=3 {
         sleep(MINUTE);
         let requests = cluster.requests_of(ACCOUNT)?.split_off(seen);
@@ -119,6 +145,7 @@ fn measure_stuck_volumes(cluster: &Cluster, agent: &SharedAgent) -> Result<()> {
             tally(&requests)
         );
     }
+    println!("  {:.1} MiB with its BPF maps", Memory::of(agent.pid()?)?.now);
     Ok(())
 }
 
@@ -144,14 +171,8 @@ fn measure_memory(cluster: &Cluster, mountscope: &Mountscope) -> Result<()> {
         Ok(reported("provisioning_stalled") && reported("attachment_orphaned"))
     })?;
     sleep(SETTLING);
-    let status = procfs::process::Process::new(checks.process.pid().cast_signed())?.status()?;
-    let mebibytes =
-        |kibibytes: Option<u64>| kibibytes.map(|size| size as f64 / 1024.0).context("no size");
-    println!(
-        "cluster, with {LARGE} claims and {LARGE} attachments: {:.1} MiB resident, {:.1} MiB at its peak",
-        mebibytes(status.vmrss)?,
-        mebibytes(status.vmhwm)?,
-    );
+    let Memory { now, peak, .. } = Memory::of(checks.process.pid())?;
+    println!("cluster, with {LARGE} claims and attachments: {now:.1} MiB, {peak:.1} at its peak");
     Ok(())
 }
 

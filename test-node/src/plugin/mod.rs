@@ -12,7 +12,7 @@ mod service;
 mod volume;
 
 pub use self::device::Lookup;
-pub use self::quirk::{Launcher, MountApi, Prelude, Quirks, Source, Staging};
+pub use self::quirk::{Launcher, MountApi, Prelude, Probing, Quirks, Source, Staging};
 pub use self::service::{Options, serve};
 
 /// Where the plugin's container has `test-node` under a FUSE daemon's name.

@@ -44,6 +44,18 @@ pub enum Source {
     Fuse,
 }
 
+/// How the plugin tells whether a device is blank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Probing {
+    /// It asks blkid for the filesystem and the partition table.
+    #[default]
+    Tags,
+    /// It asks blkid for the filesystem alone, as a bare value.
+    TypeOnly,
+    /// It tries to mount the device, and formats it if that fails.
+    Mounting,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Staging {
     #[default]
@@ -77,6 +89,7 @@ pub struct Quirks {
     pub launcher: Launcher,
     pub source: Source,
     pub staging: Staging,
+    pub probing: Probing,
     pub prelude: Option<Prelude>,
     /// A gate between blkid and whatever follows it.
     pub wait_after_probe: Option<PathBuf>,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::helper::Exit;
 use super::mounter::{Mount, unmount};
-use super::{FUSE_DAEMON, Prelude, Quirks, Source, Staging, device, format};
+use super::{FUSE_DAEMON, Prelude, Probing, Quirks, Source, Staging, device, format};
 use crate::csi::VolumeCapability;
 use crate::csi::volume_capability::{self, AccessType};
 use crate::mount_table::is_mounted;
@@ -156,6 +156,15 @@ impl Volume {
         let source = match &self.quirks.source {
             Source::Fuse => return self.start_fuse(target),
             Source::Named(source) => source.clone(),
+            Source::Device if self.quirks.probing == Probing::Mounting => {
+                let device = self.device()?;
+                let probe = Mount { source: &device, target, fs_type, options };
+                if probe.perform(&self.quirks).is_ok() {
+                    return Ok(());
+                }
+                format::make_filesystem(&device, fs_type, &self.quirks)?;
+                device
+            }
             Source::Device => {
                 let device = self.device()?;
                 let read_only = options.iter().any(|option| option == "ro");

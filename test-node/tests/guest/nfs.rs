@@ -104,7 +104,8 @@ pub fn a_folder_removed_on_the_server(node: &Node, rig: &mut Rig) -> Result<()> 
     wait::until("the handle to go stale", || Ok(fs::metadata(&staging).is_err()))?;
     let status = refusal(rig.kubelet.publish(&volume), Code::Internal)?;
     assert!(status.message().contains("stale"), "{status}");
-    rig.first_event(&volume, "failed", "stale_mount")?;
+    let event = rig.first_event(&volume, "failed", "stale_mount")?;
+    assert!(event.summary.starts_with(&format!("The mount of {} ", text(&staging))), "{event:?}");
     Ok(rig.kubelet.unstage(&volume)?)
 }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use nix::libc::O_EXCL;
 use test_node::kubelet::Volume;
-use test_node::node::{Disk, SHARED};
+use test_node::node::{Disk, DriverSpec, SHARED};
 use test_node::plugin::device::by_id_link;
 use test_node::plugin::{Lookup, MountApi, Prelude};
 use test_node::process::Process;
@@ -143,6 +143,18 @@ fn any_other_failure_of_mkfs_is_format_failed_even_on_a_small_device() {
         let event = Rig::start(node)?.failed_mount(&volume, "format_failed")?;
         assert_summary_names_device(&event, &volume);
         assert!(event.exec("mkfs.ext4")?.output.contains("time_travel"), "{}", event.line);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mkfs_that_is_killed_is_format_failed_with_its_signal() {
+    isolated(|node| {
+        let spec = DriverSpec::default().with_program("mkfs.ext4", "kill -TERM $$");
+        let volume = blank_volume(node, "slow")?;
+        let event = Rig::with(node, &spec, &[])?.failed_mount(&volume, "format_failed")?;
+        assert_summary_names_device(&event, &volume);
+        assert_summary_names(&event, "SIGTERM");
         Ok(())
     });
 }

@@ -15,6 +15,7 @@ mod incidents;
 mod metrics;
 mod plugins;
 mod privacy;
+mod probes;
 mod recordings;
 mod restarts;
 mod showcase;

@@ -38,6 +38,14 @@ pub const X86_64: Architecture = Architecture {
     console: "ttyS0",
 };
 
+pub const ARM64: Architecture = Architecture {
+    qemu_package: "qemu-system-arm",
+    qemu: "qemu-system-aarch64",
+    // Later CPUs sign pointers, which is slow to emulate.
+    board: &["-machine", "virt", "-cpu", "cortex-a72"],
+    console: "ttyAMA0",
+};
+
 impl Architecture {
     /// Installing QEMU would replace any other version of its tools.
     pub fn unpack_qemu(&self, sh: &Shell) -> Result<PathBuf> {

@@ -36,34 +36,40 @@ impl Architecture {
         }
     }
 
-    pub fn build(self, sh: &Shell) -> Result<PathBuf> {
-        let (name, machine) = (self.name(), self.machine());
-        let target = format!("{machine}-unknown-linux-gnu");
-        let mut cargo = cargo_build_for(sh, &target)?;
+    fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.machine())
+    }
+
+    /// A cargo command that makes static programs for this architecture.
+    pub fn cargo<'a>(self, sh: &'a Shell, verb: &str) -> Result<xshell::Cmd<'a>> {
+        let (name, machine, target) = (self.name(), self.machine(), self.target());
+        let mut cargo = cargo_for(sh, verb, &target)?;
         if machine != std::env::consts::ARCH {
             let compiler = format!("gcc-{}-linux-gnu", machine.replace('_', "-"));
             setup::packages(sh, &[&compiler, &format!("libc6-dev-{name}-cross")])?;
             let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
             cargo = cargo.env(linker, format!("{machine}-linux-gnu-gcc"));
         }
-        announce(&format!("Building a static agent for {name}"));
         // Naming the target keeps the flags from build scripts and macros, which cannot be static.
-        cargo
-            .args(["--locked", "--release", "-p", "mountscope", "--target", &target])
-            .env("RUSTFLAGS", STATIC_FLAGS)
-            .run()?;
-        Ok(setup::target().join(target).join("release/mountscope"))
+        Ok(cargo.args(["--locked", "--target", &target]).env("RUSTFLAGS", STATIC_FLAGS))
+    }
+
+    pub fn build(self, sh: &Shell) -> Result<PathBuf> {
+        let cargo = self.cargo(sh, "build")?;
+        announce(&format!("Building a static agent for {}", self.name()));
+        cargo.args(["--release", "-p", "mountscope"]).run()?;
+        Ok(setup::target().join(self.target()).join("release/mountscope"))
     }
 }
 
 /// Where rustup cannot add the target's standard library, that is compiled too.
-fn cargo_build_for<'a>(sh: &'a Shell, target: &str) -> Result<xshell::Cmd<'a>> {
+fn cargo_for<'a>(sh: &'a Shell, verb: &str, target: &str) -> Result<xshell::Cmd<'a>> {
     let library = cmd!(sh, "rustc --print target-libdir --target {target}").quiet().read()?;
     let add = cmd!(sh, "rustup target add {target}").quiet().ignore_stderr();
     Ok(if sh.path_exists(library) || add.run().is_ok() {
-        cmd!(sh, "cargo build").quiet()
+        cmd!(sh, "cargo {verb}").quiet()
     } else {
-        ebpf::cargo_with_library(sh)?.args(["build", "-Z", "build-std"])
+        ebpf::cargo_with_library(sh)?.args([verb, "-Z", "build-std"])
     })
 }
 

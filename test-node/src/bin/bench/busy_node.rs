@@ -6,21 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use test_node::agent::{Agent, Mountscope};
+use test_node::cost::{self, Memory};
 use test_node::kubelet::Volume;
 use test_node::node::{DriverSpec, Node};
 use test_node::plugin::{MountApi, Source};
 use test_node::process;
 
 use crate::bare_csi::{self, Connection, Request};
-use crate::clock;
-use crate::memory::Memory;
 
 pub const VOLUMES: u32 = 250;
 const FAILURES: &str = "200";
 /// Long enough for the agent's last look at the result of each call.
 const SETTLING: Duration = Duration::from_secs(3);
-/// A multiple of the period of its audits.
-const IDLING: Duration = Duration::from_secs(20);
+/// A multiple of the periods of all its chores.
+const IDLING: Duration = Duration::from_secs(60);
 /// The ring holds well under a second of these, so it cannot hide a slow reader.
 const RATES: [u32; 4] = [5_000, 11_000, 20_000, 40_000];
 const SECONDS_OF_LOAD: u32 = 3;
@@ -50,9 +49,7 @@ pub fn measure(node: &Node, mountscope: &Mountscope) -> Result<Busy> {
     agent.await_metric("volumes", &[("state", "published")], VOLUMES)?;
     sleep(SETTLING);
     let pid = agent.process.pid();
-    let before = clock::of_process(pid);
-    sleep(IDLING);
-    let idle_millicores = (clock::of_process(pid) - before).div_duration_f64(IDLING) * 1e3;
+    let idle_millicores = cost::millicores_during(pid, IDLING)?;
     let with_volumes = Memory::of(pid)?;
 
     eprintln!("Calls at rising rates");

@@ -2,9 +2,7 @@
 
 mod bare_csi;
 mod busy_node;
-mod clock;
 mod contender;
-mod memory;
 mod rounds;
 mod table;
 mod workload;

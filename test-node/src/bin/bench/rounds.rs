@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use test_node::agent::Mountscope;
+use test_node::cost::Memory;
 use test_node::node::Node;
 
 use crate::contender::Contender;
-use crate::memory::Memory;
 use crate::workload::Workload;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+use test_node::cost::cpu_time;
 use test_node::node::Node;
 
 use crate::bare_csi::{self, Connection, Request};
-use crate::clock;
 
 /// Short batches, so that some run with nothing else disturbing the CPU's caches.
 const BATCHES: u32 = 25;
@@ -45,16 +47,16 @@ impl Workload {
     pub fn measure(self, node: &Node) -> Result<f64> {
         let _pinned = Pinned::here()?;
         match self {
-            Self::Getppid => best(clock::own, 5000, || {
+            Self::Getppid => best(own_time, 5000, || {
                 black_box(parent_id());
                 Ok(())
             }),
             Self::ForkExec => {
-                best(clock::own, 4, || Ok(Command::new("/bin/true").status().map(drop)?))
+                best(own_time, 4, || Ok(Command::new("/bin/true").status().map(drop)?))
             }
             Self::UnixWriteRead => {
                 let (mut writer, mut reader) = UnixStream::pair()?;
-                best(clock::own, 1000, || {
+                best(own_time, 1000, || {
                     writer.write_all(&[0; 64])?;
                     Ok(reader.read_exact(&mut [0; 64])?)
                 })
@@ -62,7 +64,7 @@ impl Workload {
             // The cheapest file there is, and so the worst ratio.
             Self::FileWrite => {
                 let mut file = File::create("/dev/null")?;
-                best(clock::own, 5000, || Ok(file.write_all(&[0; 64])?))
+                best(own_time, 5000, || Ok(file.write_all(&[0; 64])?))
             }
             Self::CallOnKeptConnection | Self::CallOnNewConnection => self.measure_calls(node),
         }
@@ -74,7 +76,7 @@ impl Workload {
         let both = || {
             // Lets the agent catch up: a record that finds the ring full costs less.
             thread::sleep(CSI_PAUSE);
-            clock::own() + clock::of_process(plugin.pid())
+            Ok(own_time()? + cpu_time(plugin.pid())?)
         };
         if self == Self::CallOnNewConnection {
             return best(both, 100, || Connection::open()?.call(&request));
@@ -84,15 +86,22 @@ impl Workload {
     }
 }
 
+/// The CPU time of this process, and of the children that it has waited for.
+fn own_time() -> Result<Duration> {
+    let children = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let micros = (children.user_time() + children.system_time()).num_microseconds();
+    Ok(cpu_time(std::process::id())? + Duration::from_micros(micros.try_into()?))
+}
+
 fn best(
-    clock: impl Fn() -> Duration,
+    clock: impl Fn() -> Result<Duration>,
     count: u32,
     mut operation: impl FnMut() -> Result<()>,
 ) -> Result<f64> {
     (0..BATCHES).try_fold(f64::INFINITY, |best, _| {
-        let began = clock();
+        let began = clock()?;
         (0..count).try_for_each(|_| operation())?;
-        Ok(best.min((clock() - began).as_nanos() as f64 / f64::from(count)))
+        Ok(best.min((clock()? - began).as_nanos() as f64 / f64::from(count)))
     })
 }
 

@@ -1,14 +1,17 @@
-//! A tracer's memory: what is resident, and its BPF maps counted once.
+//! What a process uses of the machine.
 
 use std::collections::HashMap;
-use std::fs;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use procfs::process::{MMapPath, Process};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 
-/// In MiB.
+/// What is resident, and the BPF maps counted once, in MiB.
 #[derive(Clone, Copy)]
 pub struct Memory {
     pub now: f64,
@@ -40,4 +43,15 @@ fn map_bytes(pid: u32) -> Result<u64> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
     let infos = descriptors.filter_map(|descriptor| fs::read_to_string(descriptor.path()).ok());
     Ok(infos.filter_map(id_and_size).collect::<HashMap<u64, u64>>().values().sum())
+}
+
+/// Of all its threads. Unlike the wall's time, this does not run while other work has the CPU.
+pub fn cpu_time(pid: u32) -> Result<Duration> {
+    Ok(clock_getcpuclockid(Pid::from_raw(pid.cast_signed()))?.now()?.into())
+}
+
+pub fn millicores_during(pid: u32, wait: Duration) -> Result<f64> {
+    let (began, before) = (Instant::now(), cpu_time(pid)?);
+    thread::sleep(wait);
+    Ok((cpu_time(pid)? - before).div_duration_f64(began.elapsed()) * 1e3)
 }
