@@ -11,6 +11,7 @@
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take scarce stack")]
 
 mod emit;
+mod hints;
 mod hooks;
 mod kernel;
 mod maps;

@@ -1,7 +1,7 @@
 //! Every map, with its bound.
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use mountscope_ebpf::hook::{self, Hook};
 use mountscope_ebpf::record::{MountCall, RING_BYTES, loss};
 use mountscope_ebpf::state::{End, HelperStem, MAX_WATCHES, Process, Watch, WatchKey};
@@ -30,6 +30,12 @@ pub static HELPERS: HashMap<HelperStem, u8> = HashMap::with_max_entries(128, 0);
 /// Plugins, their callers and descendants, and storage helpers, by process id.
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(8192, 0);
+
+pub const HINT_SLOTS: u32 = 1 << 14;
+
+/// See [`crate::hints`].
+#[map]
+pub static HINTS: Array<u32> = Array::with_max_entries(HINT_SLOTS, 0);
 
 /// By socket inode. A process that exits closes nothing by syscall, so old entries must give way.
 #[map]

@@ -8,6 +8,7 @@ use mountscope_ebpf::record::{ARGV_BYTES, Executed, Exited, Number, OUTPUT_BYTES
 use mountscope_ebpf::state::{HelperStem, Process, role};
 
 use crate::emit::{Action, LARGE, Scratch};
+use crate::hints;
 use crate::kernel::{self, Address};
 use crate::maps::{EXEC_PATHS, HELPERS, PROCESSES, WRITES, count_if_full, count_loss, value};
 
@@ -18,9 +19,16 @@ pub fn current() -> Option<&'static mut Process> {
     value(PROCESSES.get_ptr_mut(kernel::process_id()))
 }
 
+/// For hooks that mostly other processes pass.
+#[inline(always)]
+pub fn current_unless_bystander() -> Option<&'static mut Process> {
+    hints::may_be_followed(kernel::process_id()).then(current)?
+}
+
 #[inline(always)]
 pub fn current_or_new() -> Option<&'static mut Process> {
     current().or_else(|| {
+        hints::add(kernel::process_id());
         // Another thread may have added it since.
         let inserted =
             PROCESSES.insert(kernel::process_id(), Process::zeroed(), BPF_NOEXIST.into());
@@ -40,6 +48,7 @@ pub fn forked(child: u32) -> Option<()> {
     if inherited.plugin | inherited.helper | inherited.roles == 0 {
         return None;
     }
+    hints::add(child);
     count_if_full(PROCESSES.insert(child, inherited, 0))
 }
 
@@ -144,6 +153,7 @@ pub fn thread_exited() -> Option<()> {
     let action = Action::new(kind::EXITED);
     // Two last threads can both get here, and only one removes the entry.
     PROCESSES.remove(action.header.process).ok()?;
+    hints::remove(action.header.process);
     let status = match signal.read(Field::SignalGroupExitCode)? {
         0 => task.read(Field::TaskExitCode)?,
         status => status,

@@ -51,14 +51,16 @@ impl UnixStream {
 
     #[inline(always)]
     pub fn of_socket(socket: Address) -> Option<Self> {
+        Self::of_both(socket, socket.follow(Field::SocketSock)?)
+    }
+
+    #[inline(always)]
+    fn of_both(socket: Address, sock: Address) -> Option<Self> {
         if socket.read::<u16>(Field::SocketType)? != SOCK_STREAM {
             return None;
         }
         let inode = socket.follow(Field::SocketFile)?.follow(Field::FileInode)?;
-        Some(Self {
-            inode: inode.read(Field::InodeNumber)?,
-            sock: socket.follow(Field::SocketSock)?,
-        })
+        Some(Self { inode: inode.read(Field::InodeNumber)?, sock })
     }
 
     /// For hooks that every send passes: it leaves as soon as the socket is seen to have no file.
@@ -69,7 +71,7 @@ impl UnixStream {
         }
         sock.follow(Field::UnixDentry)
             .or_else(|| sock.follow(Field::UnixPeer)?.follow(Field::UnixDentry))?;
-        Self::of_socket(sock.follow(Field::SockSocket)?)
+        Self::of_both(sock.follow(Field::SockSocket)?, sock)
     }
 
     #[inline(always)]
@@ -202,7 +204,7 @@ pub fn accepted(stream: UnixStream) -> Option<()> {
 
 #[inline(always)]
 pub fn closing(descriptor: u32) -> Option<()> {
-    processes::current()?;
+    processes::current_unless_bystander()?;
     let stream = UnixStream::of(descriptor)?;
     (value(ENDS.get_ptr_mut(stream.inode))?.owner == kernel::process_id()).then_some(())?;
     released(stream)

@@ -68,13 +68,14 @@ programs! {
 
     write_only: Write = |c: Context| {
         let (descriptor, buffer, len) = (c.descriptor(), c.argument(1), c.argument(2));
-        writes::entered_without_exit(descriptor, || Some((Source::buffer(buffer)?, len)))
+        let is_upkeep = || writes::is_upkeep(buffer, len);
+        writes::entered_without_exit(descriptor, is_upkeep, || Some((Source::buffer(buffer)?, len)))
     };
     writev_only: Write = |c: Context| {
         let (descriptor, vector, count) = (c.descriptor(), c.argument(1), c.argument(2));
-        writes::entered_without_exit(descriptor, || Source::measured_vector(vector, count))
+        writes::entered_without_exit(descriptor, || false, || Source::measured_vector(vector, count))
     };
-    sendmsg_only: Write = |c: Context| writes::entered_without_exit(c.descriptor(), || None);
+    sendmsg_only: Write = |c: Context| writes::entered_without_exit(c.descriptor(), || false, || None);
     exit_enter: Exit = |_| writes::print_deferred();
 
     accept_exit: Accept = |c: Context| sockets::accepted(UnixStream::of(u32::try_from(c.result()).ok()?)?);

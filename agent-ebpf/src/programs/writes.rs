@@ -229,13 +229,29 @@ pub fn returned(result: i64) -> Option<()> {
     }
 }
 
+/// Whether a write is one SETTINGS, PING or WINDOW_UPDATE frame, as most of a new connection's are.
+/// Nothing follows from these, so they need no place among the records.
+#[inline(always)]
+pub fn is_upkeep(buffer: u64, len: u64) -> bool {
+    const FRAME_HEADER: u64 = 9;
+    let is_whole = |start: [u8; 4]| match start {
+        [0, 0, payload, 4 | 6 | 8] => FRAME_HEADER + u64::from(payload) == len,
+        _ => false,
+    };
+    len < 64 && read_user(buffer).is_some_and(is_whole)
+}
+
 /// For a hook set that hears of sends from the socket layer, and so hooks no exit.
 #[inline(always)]
 pub fn entered_without_exit(
     descriptor: u32,
+    is_upkeep: impl Fn() -> bool,
     measured: impl Fn() -> Option<(Source, u64)>,
 ) -> Option<()> {
-    if processes::current()?.output_left == 0 || !matches!(descriptor, 1 | 2) {
+    if processes::current_unless_bystander()?.output_left == 0 || !matches!(descriptor, 1 | 2) {
+        if is_upkeep() {
+            return None;
+        }
         return sending(UnixStream::of(descriptor)?, || Registers::current().source());
     }
     print_deferred();

@@ -13,6 +13,7 @@ use test_node::plugin::{MountApi, Source};
 use test_node::process;
 
 use crate::bare_csi::{self, Connection, Request};
+use crate::workload::Pinned;
 
 pub const VOLUMES: u32 = 250;
 const FAILURES: &str = "200";
@@ -53,6 +54,7 @@ pub fn measure(node: &Node, mountscope: &Mountscope) -> Result<Busy> {
     let with_volumes = Memory::of(pid)?;
 
     eprintln!("Calls at rising rates");
+    let _pinned = Pinned::here()?;
     let (_plugin, request) = (bare_csi::start_plugin(node)?, Request::for_stats());
     let calls_on_new_connections = lossless_rate(&agent, || Connection::open()?.call(&request))?;
     let mut kept = Connection::open()?;
@@ -94,9 +96,11 @@ fn lossless_rate(agent: &Agent, mut call: impl FnMut() -> Result<()>) -> Result<
         }
         let (offered, after) = (f64::from(made) / began.elapsed().as_secs_f64(), counts()?);
         if after != (before.0 + f64::from(made), before.1) {
-            break;
+            eprintln!("  calls were lost at {offered:.0} a second");
+            return Ok(best);
         }
         (best, before) = (best.max(offered), after);
     }
+    eprintln!("  nothing was lost at {best:.0} a second, the most that was offered");
     Ok(best)
 }

@@ -106,12 +106,12 @@ fn best(
 }
 
 /// Keeps this thread and its new children on one CPU. Waking another costs more than is measured.
-struct Pinned(CpuSet);
+pub struct Pinned(CpuSet);
 
 impl Pinned {
     const OWN_THREAD: Pid = Pid::from_raw(0);
 
-    fn here() -> Result<Self> {
+    pub fn here() -> Result<Self> {
         let (before, mut one) = (sched_getaffinity(Self::OWN_THREAD)?, CpuSet::new());
         one.set(sched_getcpu()?)?;
         sched_setaffinity(Self::OWN_THREAD, &one)?;

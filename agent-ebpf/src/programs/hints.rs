@@ -1,0 +1,33 @@
+//! Tells at once that a process is not followed. A hash map takes a tenth of a cheap write to do so.
+//!
+//! Each slot holds nothing, the id of the only followed process that falls into it, or for good
+//! the mark of several.
+
+use crate::maps::{HINT_SLOTS, HINTS, value};
+
+const NONE: u32 = 0;
+const SEVERAL: u32 = u32::MAX;
+
+#[inline(always)]
+fn slot(process: u32) -> Option<&'static mut u32> {
+    value(HINTS.get_ptr_mut(process % HINT_SLOTS))
+}
+
+#[inline(always)]
+pub fn may_be_followed(process: u32) -> bool {
+    slot(process).is_some_and(|slot| *slot == process || *slot == SEVERAL)
+}
+
+#[inline(always)]
+pub fn add(process: u32) {
+    if let Some(slot) = slot(process) {
+        *slot = if *slot == NONE || *slot == process { process } else { SEVERAL };
+    }
+}
+
+#[inline(always)]
+pub fn remove(process: u32) {
+    if let Some(slot) = slot(process).filter(|slot| **slot == process) {
+        *slot = NONE;
+    }
+}
