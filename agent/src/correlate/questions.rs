@@ -5,7 +5,7 @@ use nix::errno::Errno;
 use super::Engine;
 use super::work::Work;
 use crate::diagnose::{Case, State, Step};
-use crate::model::csi::Outcome;
+use crate::model::csi::{Operation, Outcome};
 use crate::model::facts::{LeakSearch, Survey};
 use crate::model::layout;
 use crate::model::signs::Sign;
@@ -59,6 +59,8 @@ impl Engine {
                     .after
                     .unwanted_since
                     .is_some_and(|since| self.now - since >= self.settings.stall_after);
+                survey.find_bare_binds =
+                    work.method.is_empty() && work.operation == Operation::Publish;
                 survey.find_daemons = self.daemon_hints(work, trail.steps());
             } else if work.is_judged {
                 survey.find_leaks = Some(LeakSearch {

@@ -132,20 +132,20 @@ fn publish_without_stage(case: &Case) -> Option<Finding> {
 }
 
 fn mount_missing(case: &Case) -> Option<Finding> {
-    // Without its call, an empty target may as well be one that is still to be published.
-    mounted(case).filter(|mounts| {
-        mounts.is_empty() && case.operation == Operation::Publish && !case.method.is_empty()
-    })?;
+    mounted(case).filter(|mounts| mounts.is_empty() && case.operation == Operation::Publish)?;
     // One that was there and has been unmounted from outside is still the running container's.
     case.after.mount.is_none().then_some(())?;
-    // A driver may put files or a symlink there instead of a mount. But so does the workload, later.
-    let is_open = case.after.cause == Some("mount_missing");
-    case.facts.content.filter(|content| is_open || *content != Content::Present)?;
+    let what = if case.method.is_empty() {
+        // Without its call, the target may as well be one that is still to be published.
+        format!("The workload runs, as {}", case.facts.bare_bind.as_ref()?)
+    } else {
+        // A driver may put files or a symlink there instead of a mount. But so does the workload, later.
+        let is_open = case.after.cause == Some("mount_missing");
+        case.facts.content.filter(|content| is_open || *content != Content::Present)?;
+        "The plugin answered OK".to_owned()
+    };
     Some(Finding::new(
-        format!(
-            "The plugin answered OK, but nothing is mounted at {}. {ON_NODE_DISK}",
-            case.path()
-        ),
+        format!("{what}, but nothing is mounted at {}. {ON_NODE_DISK}", case.path()),
         format!(
             "Report this to the driver's maintainers; it often follows a restart of the plugin. {RESCUE}"
         ),

@@ -31,6 +31,7 @@ pub struct Survey {
     pub running: Vec<(StepId, u32, bool)>,
     /// The searches below go through every process, so each is made only when evidence calls for it.
     pub find_users: bool,
+    pub find_bare_binds: bool,
     pub count_mounts: bool,
     pub check_metadata: bool,
     /// Pods' folders, to see which of them the caller still has.
@@ -86,6 +87,10 @@ pub struct Facts {
     /// One process for each other namespace in which the volume is still mounted.
     #[serde(skip_serializing_if = "is_default")]
     pub leaks: Vec<Holder>,
+    /// A container that was given the path's bare folder, though the volume is staged elsewhere or
+    /// the folder is empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bare_bind: Option<Holder>,
     /// Empty when the FUSE mount at the path is sure to have no daemon.
     #[serde(skip_serializing_if = "is_default")]
     pub daemons: Option<Vec<Holder>>,

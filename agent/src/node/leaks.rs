@@ -1,12 +1,13 @@
-//! Finds the namespaces that kept a copy of a mount.
+//! Searches the other mount namespaces for a volume's mount, or for its folder.
 
 use std::collections::HashSet;
 
 use super::mount_table::Entry;
 use super::processes;
 use super::propagation::Pair;
-use super::view::{Tables, mount_namespace};
+use super::view::{Tables, View, mount_namespace};
 use crate::model::facts::{Holder, LeakSearch, Mount};
+use crate::model::layout;
 use crate::model::time::Moment;
 
 const MAX_LEAKS: usize = 8;
@@ -52,4 +53,19 @@ pub fn find(
     };
     let again = leaks_among(&mut search.suspects.iter().copied());
     if again.is_empty() { leaks_among(&mut processes::pids()) } else { again }
+}
+
+/// A process that has the folder at `path` itself, or one below it, mounted in its namespace.
+pub fn find_bare_bind(tables: &Tables, asked: Moment, caller: &View, path: &str) -> Option<Holder> {
+    let bare = caller.table.locate(path)?;
+    let binds = |entry: &Entry| {
+        entry.device == bare.device && layout::is_at_or_below(&entry.root, &bare.path)
+    };
+    let mut seen: HashSet<u32> = mount_namespace(caller.pid).into_iter().collect();
+    processes::pids()
+        .filter(|pid| mount_namespace(*pid).is_some_and(|namespace| seen.insert(namespace)))
+        .filter_map(|pid| tables.view(pid, asked))
+        .filter(|view| view.table.entries().iter().any(binds))
+        .find_map(|view| processes::open(view.pid))
+        .map(|process| processes::holder(&process))
 }

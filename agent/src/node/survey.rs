@@ -4,7 +4,7 @@ use super::mount_table::Entry;
 use super::propagation::Pair;
 use super::view::{Tables, View};
 use super::{devices, leaks, processes, volumes};
-use crate::model::facts::{Facts, Mount, Survey};
+use crate::model::facts::{Content, Facts, Mount, Survey};
 use crate::model::layout;
 use crate::model::time::Moment;
 
@@ -94,6 +94,13 @@ impl Surveyor {
                 plugin.is_some() && pods.is_some_and(|pods| pair.barrier(&pods).is_none());
             facts.hidden =
                 [&survey.path, &survey.staging].into_iter().find_map(|path| pair.hidden(path));
+            let is_staged = || {
+                survey.staging.starts_with('/')
+                    && !mounts(caller, &caller.mount_point(&survey.staging)).is_empty()
+            };
+            if survey.find_bare_binds && (facts.content == Some(Content::Empty) || is_staged()) {
+                facts.bare_bind = leaks::find_bare_bind(&self.tables, asked, caller, &path);
+            }
         } else {
             facts.bound_staging = pair.bound_staging(&path, &survey.staging);
         }

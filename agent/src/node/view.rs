@@ -126,7 +126,10 @@ impl View {
         let reversed = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
         let (mut done, mut pending) = (String::new(), reversed(path));
         let (mut exists, mut links) = (Some(true), 0);
+        // What the last step opened, if that is `done`.
+        let mut reached: Option<OwnedFd> = None;
         while let Some(name) = pending.pop() {
+            let opened = reached.take();
             match name.as_str() {
                 "" | "." => continue,
                 ".." => {
@@ -144,10 +147,10 @@ impl View {
                 exists = exists.filter(|_| !is_volume(mount));
                 continue;
             }
-            let target = open_as(self.pid, &done[..=folder], OFlag::O_PATH)
-                .and_then(|folder| open_within(&folder, &name, OFlag::O_PATH | OFlag::O_NOFOLLOW))
-                .map(|file| readlinkat(file, ""));
-            match target {
+            let file = opened
+                .map_or_else(|| open_as(self.pid, &done[..=folder], OFlag::O_PATH), Ok)
+                .and_then(|folder| open_within(&folder, &name, OFlag::O_PATH | OFlag::O_NOFOLLOW));
+            match file.map(|file| readlinkat(&file, "").map_err(|_| file)) {
                 Ok(Ok(target)) if links < MAX_SYMLINKS => {
                     links += 1;
                     let target = target.to_string_lossy();
@@ -155,7 +158,7 @@ impl View {
                     pending.extend(reversed(&target));
                 }
                 Ok(Ok(_)) => exists = Some(false),
-                Ok(Err(_)) => {}
+                Ok(Err(file)) => reached = Some(file),
                 // A name that was not UTF-8 cannot be looked up by what is left of it.
                 Err(Errno::ENOENT | Errno::ENOTDIR)
                     if !name.contains('\u{fffd}') && self.is_alive() =>

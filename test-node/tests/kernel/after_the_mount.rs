@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::Result;
 use test_node::kubelet::{Volume, ownership};
 use test_node::mount_table::count_for;
-use test_node::node::container::{Container, Propagation};
 use test_node::node::{DriverSpec, Node};
 use test_node::process::Process;
 use test_node::wait;
@@ -18,15 +17,6 @@ use tonic::Code;
 use crate::harness::*;
 
 const FS_GROUP: u32 = 2000;
-
-/// Appends `sleep` to a command that sets something up for it, and waits until that is done.
-fn sleeper(node: &Node, wrapper: &mut Command) -> Result<Process> {
-    let mut process = node.spawn("sleeper", wrapper.args(["sleep", "infinity"]))?;
-    let name = format!("/proc/{}/comm", process.pid());
-    process
-        .await_ready("sleep", || fs::read_to_string(&name).is_ok_and(|name| name == "sleep\n"))?;
-    Ok(process)
-}
 
 fn copy_of_the_mount_table(node: &Node, propagation: &str) -> Result<Process> {
     sleeper(node, Command::new("unshare").args(["--mount", "--propagation", propagation]))
@@ -121,9 +111,7 @@ fn a_container_that_keeps_the_volume_at_a_path_of_its_own_is_mount_leaked() {
         let mut rig = Rig::start(node)?;
         let volume = blank_volume(node, "kept")?;
         rig.kubelet.mount(&volume)?;
-        let mut container = Container::default();
-        container.bind(&rig.kubelet.target_path(&volume), "/data".as_ref(), Propagation::None);
-        let holder = sleeper(node, &mut container.command(node)?)?;
+        let holder = workload(node, &rig, &volume)?;
         rig.kubelet.unmount(&volume)?;
         assert_eq!(count_for(holder.pid(), "/data".as_ref())?, 1);
         let event = rig.first_event(&volume, "failed", "mount_leaked")?;

@@ -1,6 +1,7 @@
 //! What every test needs: a node, a driver and the agent, and the words to judge events with.
 
 use std::any::type_name;
+use std::fs;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::{self, Command};
@@ -12,6 +13,7 @@ use nix::mount::{MsFlags, mount};
 use test_node::agent::{Agent, Event, Mountscope};
 use test_node::csi::Empty;
 use test_node::kubelet::{Kubelet, Outcome, Volume};
+use test_node::node::container::{Container, Propagation};
 use test_node::node::{Driver, DriverSpec, Gate, Image, Node, SHARED, isolation};
 use test_node::plugin::{Lookup, MountApi, Prelude, Source};
 use test_node::process::Process;
@@ -239,6 +241,22 @@ pub fn held_volume(node: &Node, gate: &Gate) -> Result<Volume> {
 /// A volume for which the plugin first runs this helper.
 pub fn volume_needing(node: &Node, argv: &[&str]) -> Result<Volume> {
     Ok(blank_volume(node, argv[0])?.quirk(|q| q.prelude = Some(Prelude::Run(strings(argv)))))
+}
+
+/// Appends `sleep` to a command that sets something up for it, and waits until that is done.
+pub fn sleeper(node: &Node, wrapper: &mut Command) -> Result<Process> {
+    let mut process = node.spawn("sleeper", wrapper.args(["sleep", "infinity"]))?;
+    let name = format!("/proc/{}/comm", process.pid());
+    process
+        .await_ready("sleep", || fs::read_to_string(&name).is_ok_and(|name| name == "sleep\n"))?;
+    Ok(process)
+}
+
+/// A container that sleeps, with the volume's target at `/data`.
+pub fn workload(node: &Node, rig: &Rig, volume: &Volume) -> Result<Process> {
+    let mut container = Container::default();
+    container.bind(&rig.kubelet.target_path(volume), "/data".as_ref(), Propagation::None);
+    sleeper(node, &mut container.command(node)?)
 }
 
 pub fn strings(words: &[&str]) -> Vec<String> {

@@ -1,5 +1,7 @@
 //! An agent that starts on a node whose volumes are already mounted.
 
+use std::fs;
+
 use anyhow::Result;
 use test_node::founding;
 use test_node::kubelet::{Layout, Volume};
@@ -58,6 +60,21 @@ fn daemon_that_died_unseen(node: &Node, layout: Layout) -> Result<()> {
     Ok(())
 }
 
+fn workload_on_the_nodes_disk(node: &Node, layout: Layout) -> Result<()> {
+    let mut rig = Rig::start(node)?;
+    rig.kubelet.layout = layout;
+    let volume = blank_volume(node, "bare")?.quirk(|q| q.publish_mounts_nothing = true);
+    rig.kubelet.mount(&volume)?;
+    let before = rig.first_event(&volume, "failed", "mount_missing")?;
+    let writer = workload(node, &rig, &volume)?;
+    fs::write(rig.kubelet.target_path(&volume).join("table"), "rows")?;
+    rig.restart_agent(|_| Ok(()))?;
+    let after = rig.first_event(&volume, "failed", "mount_missing")?;
+    assert_eq!(after.incident, before.incident);
+    assert_summary_names_sleeper(&after, &writer);
+    Ok(())
+}
+
 macro_rules! layouts {
     ($($name:ident: $layout:expr,)*) => {$(
         mod $name {
@@ -74,6 +91,11 @@ macro_rules! layouts {
             }
 
             #[test]
+            fn a_workload_that_writes_to_the_nodes_disk_is_found() {
+                isolated(|node| workload_on_the_nodes_disk(node, $layout));
+            }
+
+            #[test]
             fn a_fuse_daemon_that_died_meanwhile_is_found() {
                 isolated(|node| daemon_that_died_unseen(node, $layout));
             }
@@ -84,6 +106,22 @@ macro_rules! layouts {
 layouts! {
     staged_by_driver: Layout::ByDriver,
     staged_by_pv: Layout::ByPv,
+}
+
+#[test]
+fn a_target_that_no_workload_uses_or_that_its_driver_fills_is_not_mount_missing() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let unmounted = |volume: Volume| volume.quirk(|q| q.publish_mounts_nothing = true);
+        let unused = unmounted(blank_volume(node, "unused")?);
+        let filled = unmounted(Volume { inline: true, ..Volume::new("filled")? });
+        rig.kubelet.mount(&unused)?;
+        rig.kubelet.mount(&filled)?;
+        fs::write(rig.kubelet.target_path(&filled).join("certificate"), "text")?;
+        let _reader = workload(node, &rig, &filled)?;
+        rig.restart_agent(|_| Ok(()))?;
+        rig.assert_quiet()
+    });
 }
 
 #[test]
