@@ -8,6 +8,7 @@ pub mod agent;
 pub mod cluster;
 pub mod cost;
 pub mod founding;
+pub mod http2;
 pub mod kubelet;
 pub mod lab;
 pub mod mount_table;

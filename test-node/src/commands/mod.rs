@@ -6,8 +6,7 @@ pub mod latency;
 pub mod sample;
 
 use std::env;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use test_node::agent::Mountscope;
@@ -30,9 +29,7 @@ pub fn on_new_node(
         job(&node, &Mountscope::locate(&node, path.agent)?).inspect_err(|_| node.print_logs())?;
         return Ok(0);
     }
-    let binary = env::current_exe()?;
-    let output = isolation::run(&binary, |command| again(&binary, command))?;
-    Ok(u8::from(!output.status.success()))
+    Ok(u8::from(!isolation::run_again()?))
 }
 
 /// The same in a new lab.
@@ -44,12 +41,6 @@ pub fn in_new_lab(
         job(&lab, &Mountscope::locate(&lab.node, path.agent)?).inspect_err(|_| lab.print_logs())?;
         return Ok(0);
     }
-    let binary = env::current_exe()?;
-    let output = lab::run(&binary, |command| again(&binary, command))?;
+    let output = lab::run(&env::current_exe()?, isolation::again)?;
     Ok(u8::from(!output.status.success()))
-}
-
-fn again<'a>(binary: &Path, command: &'a mut Command) -> &'a mut Command {
-    command.arg(binary).args(env::args_os().skip(1));
-    command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
 }

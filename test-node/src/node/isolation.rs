@@ -1,10 +1,10 @@
 //! Mount, network and PID namespaces that vanish with the command they were made for.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
@@ -37,6 +37,17 @@ const FOREIGN_FOLDERS: [&str; 5] =
 /// arguments, and may redirect its output.
 pub fn run(binary: &Path, complete: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
     run_under(binary, "init", complete)
+}
+
+/// Adds this very program, with its arguments and its terminal, to a command.
+pub fn again(command: &mut Command) -> &mut Command {
+    command.args(env::current_exe()).args(env::args_os().skip(1));
+    command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
+}
+
+/// Runs this program again on a new node, and gives whether it succeeded there.
+pub fn run_again() -> Result<bool> {
+    Ok(run(&env::current_exe()?.with_file_name("test-node"), again)?.status.success())
 }
 
 pub(crate) fn ensure_root() -> Result<()> {
@@ -74,7 +85,7 @@ pub fn init(program: &OsString, args: &[OsString]) -> Result<u8> {
 pub(crate) fn supervise(program: &OsString, args: &[OsString]) -> Result<u8> {
     let child = Command::new(program)
         .args(args)
-        .env(BINARY_VARIABLE, std::env::current_exe()?)
+        .env(BINARY_VARIABLE, env::current_exe()?)
         .spawn()
         .with_context(|| format!("cannot run {}", program.display()))?
         .id()

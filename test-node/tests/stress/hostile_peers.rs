@@ -7,6 +7,7 @@ use std::process::{self, Command};
 
 use anyhow::Result;
 use test_node::founding;
+use test_node::http2::*;
 use test_node::node::Node;
 use test_node::plugin::{Lookup, Prelude};
 use test_node::process::run;
@@ -17,20 +18,10 @@ use crate::support::*;
 /// Well below what is sent. It includes the ring, which is mapped twice, and code that is paged in.
 const MEBIBYTES_ALLOWED: u64 = 40;
 const FRAME_BYTES: usize = 16 << 10;
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const SETTINGS: u8 = 4;
-const CONTINUATION: u8 = 9;
-const END_HEADERS: u8 = 0x4;
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let length = (payload.len() as u32).to_be_bytes();
-    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
 
 fn greet(socket: &Path) -> Result<UnixStream> {
     let mut peer = UnixStream::connect(socket)?;
-    peer.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &*frame(SETTINGS, 0, 0, &[])].concat())?;
+    peer.write_all(&[PREFACE, &*frame(SETTINGS, 0, 0, &[])].concat())?;
     Ok(peer)
 }
 

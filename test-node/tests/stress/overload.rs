@@ -12,7 +12,7 @@ use rustix::mount::{FsMountFlags, MountAttrFlags, UnmountFlags, fsmount, unmount
 use test_node::kubelet::{Kubelet, Volume};
 use test_node::node::{DriverSpec, SHARED};
 use test_node::plugin::{Lookup, MountApi, Prelude, Source};
-use test_node::{founding, wait};
+use test_node::{founding, http2, wait};
 use tonic::Code;
 
 use crate::support::*;
@@ -30,7 +30,7 @@ fn what_a_full_ring_loses_is_counted_in_full_and_leads_to_no_wrong_cause() {
         let call = rig.stage_up_to(&mut gate, &torn)?;
         // Only a plugin may fill the ring, and serving a socket makes this process one.
         let mut peer = UnixStream::connect(serve_mutely()?)?;
-        peer.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
+        peer.write_all(http2::PREFACE)?;
         rig.assert_quiet()?;
 
         rig.agent.process.freeze()?;

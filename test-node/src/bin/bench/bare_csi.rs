@@ -10,23 +10,14 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 use prost::Message;
 use test_node::csi::{PathRequest, PluginInfo};
+use test_node::http2::*;
 use test_node::node::{KUBELET_ROOT, Node};
 use test_node::process::Process;
 
 pub const DRIVER: &str = "bare.example.org";
 pub const METHOD: &str = "NodeGetVolumeStats";
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const MESSAGE_PREFIX: usize = 5;
-
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const SETTINGS: u8 = 4;
-const GOAWAY: u8 = 7;
-
-const ACK: u8 = 1;
-const END_STREAM: u8 = 1;
-const END_HEADERS: u8 = 4;
 
 struct Frame {
     kind: u8,
@@ -37,11 +28,6 @@ struct Frame {
 
 fn socket() -> PathBuf {
     Path::new(KUBELET_ROOT).join("plugins").join(DRIVER).join("csi.sock")
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let len = (payload.len() as u32).to_be_bytes();
-    [&len[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
 /// As HPACK literals, which take longer to decode than a library's indexes.

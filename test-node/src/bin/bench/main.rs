@@ -7,9 +7,8 @@ mod rounds;
 mod table;
 mod workload;
 
-use std::env;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -46,14 +45,7 @@ fn run(command: Command) -> Result<bool> {
             measure(&node, &mountscope, rounds).inspect_err(|_| node.print_logs())?;
             Ok(true)
         }
-        (Command::Measure { .. }, None) => {
-            let own = env::current_exe()?;
-            let output = isolation::run(&own.with_file_name("test-node"), |command| {
-                command.arg(&own).args(env::args_os().skip(1));
-                command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
-            })?;
-            Ok(output.status.success())
-        }
+        (Command::Measure { .. }, None) => isolation::run_again(),
     }
 }
 

@@ -6,9 +6,8 @@ mod report;
 mod run;
 mod usage;
 
-use std::env;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, value_parser};
@@ -36,14 +35,7 @@ struct Options {
 }
 
 fn soak(options: &Options) -> Result<bool> {
-    let Some(node) = Node::current() else {
-        let own = env::current_exe()?;
-        let output = isolation::run(&own.with_file_name("test-node"), |command| {
-            command.arg(&own).args(env::args_os().skip(1));
-            command.stdout(Stdio::inherit()).stderr(Stdio::inherit())
-        })?;
-        return Ok(output.status.success());
-    };
+    let Some(node) = Node::current() else { return isolation::run_again() };
     let mountscope = Mountscope::locate(&node, Some(options.agent.clone()))?;
     // The other logs have lines for each life.
     let print_log = |_: &_| eprintln!("{}", node.read_log(agent::LOG).unwrap_or_default());
