@@ -32,8 +32,13 @@ pub struct Orchestrators {
 }
 
 impl Orchestrators {
-    /// A quick look is at new processes only.
+    /// A quick look is at new processes only. It is left out while those that were found still
+    /// run, since listing a busy node's processes would be most of the idle agent's work.
     pub fn look(&mut self, thorough: bool) {
+        let still_runs = |pid: &u32| view::mount_namespace(*pid).is_some();
+        if !thorough && !self.running.is_empty() && self.running.keys().all(still_runs) {
+            return;
+        }
         let pids: HashSet<u32> = processes::pids().collect();
         self.dismissed.retain(|pid| !thorough && pids.contains(pid));
         self.running.retain(|pid, _| !thorough && pids.contains(pid));
