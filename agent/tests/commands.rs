@@ -75,6 +75,20 @@ fn explain_shows_the_verdict_the_advice_and_the_timeline() {
 }
 
 #[test]
+fn a_resolved_incident_is_explained_with_the_summary_that_its_advice_is_for() {
+    let lines = r#"{"schema":1,"incident":"i","kind":"stalled","summary":"Held.","advice":"Free it.","volume":{"id":"v"}}
+{"schema":1,"incident":"i","kind":"resolved","summary":"Resolved. It was: Not asked for.","volume":{"id":"v"}}"#;
+    let page = mountscope(&["explain", "v", "--from", "-"], lines).stdout;
+    assert!(text(&page).contains("It was: Held.") && text(&page).contains("Free it."));
+}
+
+#[test]
+fn the_last_of_a_repeated_flag_counts() {
+    let output = mountscope(&["replay", "-", "--output", "text", "-o", "json"], &sample());
+    assert_eq!(output.stdout, replay(&sample()).stdout);
+}
+
+#[test]
 fn a_recording_cut_in_any_line_gives_the_events_before_the_cut() {
     let (whole, all) = (sample(), verdicts(&replay(&sample())));
     let line_ends: Vec<usize> = whole.match_indices('\n').map(|(at, _)| at).collect();

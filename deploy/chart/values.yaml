@@ -17,7 +17,8 @@ agent:
   evidence: full
   # Nothing of these drivers is captured.
   excludeDrivers: []
-  # More flags for `mountscope run`, such as --socket=GLOB for a controller's socket.
+  # More flags for `mountscope run`. --socket=GLOB, for a controller's socket, turns discovery off,
+  # and so needs --kubelet-root=DIR beside it.
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 48Mi}
@@ -81,6 +82,7 @@ alerts:
   hold:
     mount: 5m
     # Also detach. Kubernetes itself waits 6 minutes before it detaches from a lost node.
+    # This and the next are raised to `mount` if they are shorter.
     attach: 8m
     provision: 15m
     # The agent is down, blind or losing records.
@@ -93,6 +95,10 @@ alerts:
   severity:
     page: critical
     ticket: warning
+  # Causes that a tenant can bring about, as by naming a Secret that does not exist. Each raises only
+  # tickets while it holds up fewer than `quietBelow` of a driver's volumes.
+  quietCauses: [kubelet_refused]
+  quietBelow: 5
   # Added to every alert.
   labels: {}
   # Names of alerts to leave out.

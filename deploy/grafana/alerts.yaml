@@ -50,6 +50,11 @@ groups:
               range: false
               expr: |
                 absent(up{job="mountscope", node!=""})
+                or label_replace(
+                  group by (cluster, namespace) (mountscope_kubernetes_requests_total{job="mountscope"})
+                  unless on (cluster, namespace) up{job="mountscope", node=""},
+                  "component", "cluster", "", ""
+                )
           - refId: B
             datasourceUid: __expr__
             relativeTimeRange: {from: 0, to: 0}
@@ -61,11 +66,11 @@ groups:
           severity: warning
         annotations:
           description: |-
-            No agent runs, or their targets lack the labels job="mountscope" and node.
+            None runs, or its target lacks the label job="mountscope", or an agent's lacks node.
           runbook: |-
             docs/alerts.md#mountscopeagentsabsent
           summary: |-
-            Prometheus has no mountscope agent to scrape.
+            Prometheus has no {{ if $labels.component }}pod of mountscope cluster{{ else }}mountscope agent{{ end }} to scrape.
       - uid: mountscope-agent-blind
         title: MountscopeAgentBlind
         condition: B
@@ -179,25 +184,28 @@ groups:
                 and on (cluster, namespace, driver) (
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!="provisioning_stalled", operation!="provision"}
-                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds)
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused"}) < 5
                     )
                   )[540s:30s]) > 10
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe", cause!="provisioning_stalled", operation!="provision"}
-                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds)
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused"}) < 5
                     )
                   )[720s:30s]) > 16
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe"}
-                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
+                        unless on (instance, kind, driver, cause) mountscope_incident_age_seconds)
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused"}) < 5
                     )
                   )[1140s:30s]) > 30
                 )

@@ -18,6 +18,14 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --manifest-path fuzz/Cargo.toml --check").run()?;
     cmd!(sh, "cargo clippy -q --locked --workspace --all-targets -- -D warnings").run()?;
+    // With the workspace's versions, most of what the fuzz targets need has just been checked.
+    sh.copy_file("Cargo.lock", "fuzz")?;
+    cmd!(
+        sh,
+        "cargo clippy -q --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings"
+    )
+    .env("CARGO_TARGET_DIR", setup::target())
+    .run()?;
     announce("Go, Python and shell");
     let unformatted = cmd!(sh, "gofmt -l {GO_FIXTURE}").read()?;
     ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");

@@ -46,7 +46,7 @@ async fn wait_for_drain(flags: &DrainCheck) -> Result<api::Drain> {
     }
 }
 
-fn render(drain: &api::Drain, style: Style) -> String {
+fn render(drain: &api::Drain, driver: Option<&str>, style: Style) -> String {
     let plain = anstyle::Style::new();
     let item = |remaining: &api::Remaining| {
         let states = [("attached", remaining.attached), ("staged", remaining.staged)]
@@ -68,7 +68,9 @@ fn render(drain: &api::Drain, style: Style) -> String {
     };
     match drain.remaining.len() {
         0 if drain.doubt.is_empty() => {
-            "No attachable volume is staged or attached on the node.\n".to_owned()
+            let of =
+                driver.map(|driver| format!(" of a driver named {driver}")).unwrap_or_default();
+            format!("No attachable volume{of} is staged or attached on the node.\n")
         }
         0 => String::new(),
         _ => format!(
@@ -85,7 +87,7 @@ pub async fn run(flags: DrainCheck) -> Result<ExitCode> {
     // The exit code is the answer, also when nobody reads the list.
     let _ = print(&match flags.ask.output {
         Format::Json => json::line(&drain),
-        Format::Text => render(&drain, Style::of_stdout()),
+        Format::Text => render(&drain, flags.driver.as_deref(), Style::of_stdout()),
     });
     if !drain.doubt.is_empty() {
         complain(&format!(

@@ -12,7 +12,7 @@ use super::{client, complain, open_input, print};
 use crate::api;
 use crate::cluster::client::Kubernetes;
 use crate::cluster::posted;
-use crate::correlate::select;
+use crate::correlate::{IT_WAS, select};
 use crate::report::Format;
 use crate::report::text::{Style, printable};
 
@@ -30,7 +30,7 @@ pub async fn run(flags: Explain) -> Result<ExitCode> {
             _ if explanation.candidates.is_empty() => {
                 format!("nothing is known of {name:?}, or of any volume")
             }
-            _ => format!("nothing is known of {name:?}; some that are:"),
+            _ => format!("nothing is known of {name:?}; known names include:"),
         });
         explanation
             .candidates
@@ -116,6 +116,10 @@ fn read_events(file: &Path) -> Result<Vec<api::Event>> {
             Some(earlier) if event.kind == "resolved" => {
                 // The evidence is in the line before.
                 let before = std::mem::take(earlier);
+                // The summary can have changed since that line, and then no longer fits its advice.
+                if let Some((end, _)) = event.summary.split_once(IT_WAS) {
+                    event.summary = format!("{end}{IT_WAS}{}", before.summary);
+                }
                 (event.advice, event.call, event.steps) =
                     (before.advice, before.call, before.steps);
                 *earlier = event;

@@ -18,7 +18,7 @@ use crate::run::Config;
 
 /// Says why a CSI volume does not mount, and what to do about it
 #[derive(Parser)]
-#[command(name = "mountscope", version, max_term_width = 100)]
+#[command(name = "mountscope", version, max_term_width = 100, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -115,13 +115,13 @@ pub struct ApiSocket {
 
 #[derive(Args)]
 pub struct Where {
-    /// kubelet's root folder; repeatable. Any of these three flags turns discovery off
+    /// kubelet's root folder; repeatable. This, --nomad-dir or --socket turns all discovery off
     #[arg(long, env = "MOUNTSCOPE_KUBELET_ROOT", value_name = "DIR", value_delimiter = ',', value_parser = values::path)]
     kubelet_root: Vec<String>,
-    /// Nomad's data folder; repeatable
+    /// Nomad's data folder; repeatable. Turns all discovery off
     #[arg(long, env = "MOUNTSCOPE_NOMAD_DIR", value_name = "DIR", value_delimiter = ',', value_parser = values::path)]
     nomad_dir: Vec<String>,
-    /// A plugin's socket elsewhere, or a glob; repeatable
+    /// A plugin's socket elsewhere, or a glob; repeatable. Turns all discovery off
     #[arg(long, env = "MOUNTSCOPE_SOCKET", value_name = "PATH", value_delimiter = ',', value_parser = values::socket_pattern)]
     socket: Vec<String>,
 }
@@ -147,7 +147,7 @@ pub struct Listen {
 #[derive(Args)]
 pub struct Events {
     /// How events are printed [default: text on a terminal, else json]
-    #[arg(long, env = "MOUNTSCOPE_OUTPUT")]
+    #[arg(long, short, env = "MOUNTSCOPE_OUTPUT")]
     output: Option<Format>,
 }
 

@@ -76,17 +76,19 @@ impl Tally {
     }
 }
 
-/// As the node's agent sees it. Without the API, every mounted volume counts.
+/// As the node's agent sees it. Without the API, every mounted volume counts, and `unseen` says why
+/// there may be more.
 pub async fn on_this_node(
     watch: Option<&NodeWatch>,
     mounted: &[api::VolumeStatus],
     driver: &str,
+    unseen: Result<()>,
 ) -> api::Drain {
     let mut tally = Tally::default();
     let mounted = mounted.iter().filter_map(|status| status.volume.as_ref());
     let Some(watch) = watch else {
         mounted.for_each(|volume| tally.entry(volume).staged = true);
-        return tally.finish(driver, Ok(()));
+        return tally.finish(driver, unseen);
     };
     let asked = async {
         let is_inline = |volume: &api::Volume| !volume.pod.is_empty() && volume.pvc.is_empty();

@@ -24,6 +24,9 @@ const REMINDER: Duration = Duration::from_mins(5);
 /// The API server keeps an Event for an hour.
 const POST_AGAIN: Duration = Duration::from_mins(40);
 
+/// In a resolved incident's summary, this leads to its last one.
+pub const IT_WAS: &str = " It was: ";
+
 /// What makes retries one incident. It holds nothing that a restart of the agent changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -284,7 +287,7 @@ impl Engine {
             kind: "resolved".to_owned(),
             reason: name.to_owned(),
             attempts: last.attempts.saturating_add(work.map_or(0, |work| work.unreported_attempts)),
-            summary: format!("{summary} It was: {}", last.summary),
+            summary: format!("{summary}{IT_WAS}{}", last.summary),
             advice: String::new(),
             call: work.and_then(|work| self.call_of(work)),
             steps: Vec::new(),

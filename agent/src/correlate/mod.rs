@@ -31,7 +31,7 @@ use self::calls::Call;
 use self::history::History;
 pub use self::history::select;
 use self::ledger::Ledger;
-pub use self::ledger::{Key, Reason, Target};
+pub use self::ledger::{IT_WAS, Key, Reason, Target};
 use self::plugins::Plugins;
 use self::reviews::Review;
 use self::steps::Steps;

@@ -15,7 +15,7 @@ mod processes;
 mod propagation;
 pub mod survey;
 mod view;
-mod volumes;
+pub mod volumes;
 
 use nix::time::{ClockId, clock_gettime};
 

@@ -1,4 +1,4 @@
-//! The volumes that kubelet had prepared before the agent started, from its `vol_data.json` files.
+//! The volumes from before the agent started: kubelet's by their `vol_data.json`, Nomad's by their mounts.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,9 +8,9 @@ use nix::fcntl::OFlag;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::view::{list, open_as, open_within};
+use super::view::{list, open_as, open_within, read_table};
 use crate::model::csi::{Operation, Request};
-use crate::model::layout::{CSI_PLUGIN, CSI_STAGING};
+use crate::model::layout::{self, CSI_PLUGIN, CSI_STAGING};
 use crate::model::observation::{Process, VolumeFound};
 use crate::model::words::hex;
 use crate::redact::identifier;
@@ -42,6 +42,13 @@ fn read(folder: &OwnedFd, path: &str) -> VolumeData {
 pub fn lacks_metadata(kubelet: u32, folder: &str) -> bool {
     open_as(kubelet, folder, OFlag::O_PATH)
         .is_ok_and(|folder| read(&folder, ".").volume_handle.is_empty())
+}
+
+/// Their mount points, which tell neither the driver nor the backend's id.
+pub fn mounted_by_nomad() -> Vec<String> {
+    let Some(table) = read_table(1) else { return Vec::new() };
+    let points = table.entries().iter().map(|mount| &*mount.point);
+    points.filter(|point| layout::nomad(point).is_some()).map(str::to_owned).collect()
 }
 
 /// Staged volumes first. `kubelet` is a process in kubelet's mount namespace.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use anyhow::bail;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast;
 use tokio_stream::wrappers::errors::BroadcastStreamRecvError;
@@ -19,6 +20,8 @@ use super::http::Sources;
 use crate::api::{self, agent_server};
 use crate::cluster::drain;
 use crate::cluster::node::NodeWatch;
+use crate::model::layout;
+use crate::node::volumes;
 
 const MAX_STREAMS: u32 = 16;
 
@@ -45,9 +48,35 @@ pub struct Api {
     pub activity: broadcast::Sender<Arc<api::Activity>>,
     pub hooks: &'static str,
     pub kubernetes: Option<Arc<NodeWatch>>,
+    pub excluded_drivers: Vec<String>,
 }
 
 impl Api {
+    /// Fails if the node may have volumes of `driver`, or with "" of any, that the agent knows nothing of.
+    async fn knows_every_volume(
+        &self,
+        known: &[api::VolumeStatus],
+        driver: &str,
+    ) -> anyhow::Result<()> {
+        let mut blind_spots = self.sources.health.blind_spots().into_iter();
+        if let Some((_, Some(what))) = blind_spots.find(|(reason, _)| *reason == "plugin_folder") {
+            bail!(what);
+        }
+        let is_wanted = |excluded: &&String| driver.is_empty() || *excluded == driver;
+        if let Some(excluded) = self.excluded_drivers.iter().find(is_wanted) {
+            bail!("the agent runs with --exclude-driver {excluded}");
+        }
+        let is_known = |point: &str| {
+            let mut paths = known.iter().flat_map(|volume| &volume.paths);
+            paths.any(|path| layout::is_at_or_below(point, path))
+        };
+        let nomads = tokio::task::spawn_blocking(volumes::mounted_by_nomad).await?;
+        match nomads.into_iter().find(|point| !is_known(point)) {
+            Some(point) => bail!("Nomad mounted {point} before the agent started"),
+            None => Ok(()),
+        }
+    }
+
     pub async fn serve(self, listener: UnixListener) {
         // The file's mode is set a moment after it is made, so the peer is checked too.
         let is_trusted = |stream: &UnixStream| {
@@ -117,14 +146,9 @@ impl agent_server::Agent for Api {
             .filter(|_| self.sources.health.is_ready())
             .ok_or_else(silent)?
             .status;
-        Ok(Response::new(
-            drain::on_this_node(
-                self.kubernetes.as_deref(),
-                &status.volumes,
-                &request.get_ref().driver,
-            )
-            .await,
-        ))
+        let (watch, driver) = (self.kubernetes.as_deref(), &request.get_ref().driver);
+        let unseen = self.knows_every_volume(&status.volumes, driver).await;
+        Ok(Response::new(drain::on_this_node(watch, &status.volumes, driver, unseen).await))
     }
 
     async fn watch(

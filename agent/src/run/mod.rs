@@ -122,10 +122,10 @@ pub async fn run(config: Config) -> Result<()> {
     health.blind_spot("api_socket", (!is_serving).then_some(taken));
     if let Some(listener) = api_listener {
         let kubernetes = kubernetes.as_ref().map(|(watch, _)| watch.clone());
-        health.spawn(
-            "API",
-            Api { sources, activity: reporter.activity.clone(), hooks, kubernetes }.serve(listener),
-        );
+        let (activity, excluded_drivers) =
+            (reporter.activity.clone(), places.excluded_drivers.clone());
+        let api = Api { sources, activity, hooks, kubernetes, excluded_drivers };
+        health.spawn("API", api.serve(listener));
     }
 
     let capture = Capture::new(places.excluded_drivers.clone(), settings.minimal);

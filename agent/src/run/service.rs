@@ -65,6 +65,9 @@ impl Service {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let listener = match TcpListener::bind(address).await {
             Ok(listener) => listener,
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => bail!(
+                "cannot listen on {address}, which is not an address of this machine: give --listen one that is, or only :PORT"
+            ),
             Err(error) => bail!(
                 "cannot listen on {address} ({error}): stop what uses that port, or choose another with --listen"
             ),

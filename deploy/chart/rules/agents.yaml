@@ -12,13 +12,21 @@
 
 - name: MountscopeAgentsAbsent
   urgency: ticket
-  expr: absent(up{job="mountscope", node!=""})
+  expr: |
+    absent(up{job="mountscope", node!=""})
+    {{- if .Values.cluster.enabled }}
+    or label_replace(
+      group by (cluster, namespace) (mountscope_kubernetes_requests_total{job="mountscope"})
+      unless on (cluster, namespace) up{job="mountscope", node=""},
+      "component", "cluster", "", ""
+    )
+    {{- end }}
   # Looking back instead would count the time before the install.
   for: {{ .Values.alerts.hold.agent }}
   runbook: alerts.md#mountscopeagentsabsent
   annotations:
-    summary: Prometheus has no mountscope agent to scrape.
-    description: No agent runs, or their targets lack the labels job="mountscope" and node.
+    summary: Prometheus has no [[ if $labels.component ]]pod of mountscope cluster[[ else ]]mountscope agent[[ end ]] to scrape.
+    description: None runs, or its target lacks the label job="mountscope", or an agent's lacks node.
 
 - name: MountscopeAgentBlind
   urgency: ticket

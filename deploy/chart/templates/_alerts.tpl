@@ -6,6 +6,11 @@
 {{- if lt (include "mountscope.seconds" $settings.grace | int) (include "mountscope.seconds" $settings.interval | mul 2) -}}
   {{- fail "alerts.grace must be at least twice alerts.interval" -}}
 {{- end -}}
+{{- range $class := list "attach" "provision" -}}
+  {{- if lt (get $settings.hold $class | include "mountscope.seconds" | int) (include "mountscope.seconds" $settings.hold.mount | int) -}}
+    {{- $_ := set $settings.hold $class $settings.hold.mount -}}
+  {{- end -}}
+{{- end -}}
 {{- range $path, $_ := .Files.Glob "rules/*.yaml" -}}
   {{- range tpl ($.Files.Get $path) $ | fromYamlArray -}}
     {{- if kindIs "string" . }}{{ fail (print $path ": " .) }}{{ end -}}

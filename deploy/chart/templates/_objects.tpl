@@ -61,6 +61,9 @@ imagePullSecrets:
 {{- $root := first . -}}
 {{- $image := $root.Values.image -}}
 {{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" $image.repository -}}
+{{- if regexMatch "@|:[^/]*$" $repository -}}
+  {{- fail "image.repository takes no tag or digest: put that in image.tag or image.digest" -}}
+{{- end -}}
 {{- $version := empty $image.digest | ternary (print ":" ($image.tag | default $root.Chart.AppVersion)) (print "@" $image.digest) -}}
 image: {{ print $repository $version | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}

@@ -34,8 +34,9 @@ count_over_time((
 {{/*
 The stuck incidents that have outlasted their hold. Each is timed by itself, so that a run of short
 ones never adds up. A hold also counts the time under causes with a shorter hold, so that a change
-of cause does not start the wait again. Takes (list $ ALSO_UNLISTED): incident_age_seconds is capped,
-and with true the incidents that it leaves out are timed as one for each node and driver.
+of cause does not start the wait again. Takes (list $ FOR_A_PAGE). For a page, the incidents
+that the capped incident_age_seconds leaves out are timed as one for each node and driver, and a few
+with a quiet cause are left out.
 */}}
 {{- define "mountscope.overdue" -}}
 {{- $root := first . -}}
@@ -47,20 +48,22 @@ and with true the incidents that it leaves out are timed as one for each node an
 {{- $clauses := list -}}
 {{- range $class := list "mount" "attach" "provision" -}}
   {{- $hold := get $holds $class | include "mountscope.seconds" | int -}}
-  {{- if lt $hold (include "mountscope.seconds" $holds.mount | int) -}}
-    {{- fail (printf "alerts.hold.%s must be at least alerts.hold.mount" $class) -}}
-  {{- end -}}
   {{- $matchers := include "mountscope.stuck" . -}}
   {{- range $other, $exclusion := $allBut -}}
     {{- if gt (get $holds $other | include "mountscope.seconds" | int) $hold -}}
       {{- $matchers = print $matchers ", " $exclusion -}}
     {{- end -}}
   {{- end -}}
-  {{- $query := printf "group by (%s) (\n  mountscope_incident_age_seconds{%s}" $by $matchers -}}
+  {{- $series := printf "mountscope_incident_age_seconds{%s}" $matchers -}}
   {{- if last $ -}}
-    {{- $query = printf "%s\n  or mountscope_incidents_open{%s}\n    unless on (instance, kind, driver, cause) mountscope_incident_age_seconds" $query $matchers -}}
+    {{- $series = printf "%s\nor mountscope_incidents_open{%s}\n  unless on (instance, kind, driver, cause) mountscope_incident_age_seconds" $series $matchers -}}
+    {{- with $root.Values.alerts.quietCauses -}}
+      {{- $few := printf `sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"%s"}) < %d` (join "|" .) (int $root.Values.alerts.quietBelow) -}}
+      {{- $series = printf "(%s)\nunless on (cluster, namespace, driver, cause) %s" $series $few -}}
+    {{- end -}}
   {{- end -}}
-  {{- $clauses = include "mountscope.held" (list $root $class (print $query "\n)")) | append $clauses -}}
+  {{- $query := printf "group by (%s) (%s\n)" $by (nindent 2 $series) -}}
+  {{- $clauses = include "mountscope.held" (list $root $class $query) | append $clauses -}}
 {{- end -}}
 {{- join "\nor\n" $clauses -}}
 {{- end -}}

@@ -1,4 +1,8 @@
 {{- $agent := list . "agent" -}}
+{{- $extra := join " " .Values.agent.extraArgs -}}
+{{- if and (contains "--socket" $extra) (not (contains "--kubelet-root" $extra)) -}}
+  {{- fail "--socket in agent.extraArgs turns discovery off: add --kubelet-root=DIR beside it" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

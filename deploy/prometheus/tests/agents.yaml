@@ -51,6 +51,27 @@ tests:
         eval_time: 20m
         exp_samples: []
 
+  - name: the cluster's checks are gone
+    interval: 1m
+    input_series:
+      - series: 'up{job="mountscope", instance="a", node="a"}'
+        values: 1+0x40
+      - series: 'mountscope_kubernetes_requests_total{job="mountscope", instance="a", node="a"}'
+        values: 4+0x40
+      - series: 'up{job="mountscope", instance="cluster"}'
+        values: 1+0x4 stale _x14 1+0x20
+    promql_expr_test:
+      - expr: count by (alertname, component, severity) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count by (alertname, component, severity) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="MountscopeAgentsAbsent", component="cluster", severity="warning"}', value: 1}
+      - expr: count by (alertname, component, severity) (ALERTS{alertstate="firing"})
+        eval_time: 21m
+        exp_samples: []
+
   - name: an agent is blind
     interval: 1m
     input_series:

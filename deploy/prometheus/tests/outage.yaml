@@ -40,3 +40,22 @@ tests:
               summary: "2000 volume operation(s) of disk are stuck."
               description: "provisioning_stalled: 1400. server_unreachable: 400. attach_stalled: 200. Nodes: 3. The MountscopeVolumeStuck alerts name each volume."
               runbook: "docs/alerts.md#mountscopedriverfailing"
+
+  - name: a tenant's own mistake is a ticket, and pages only when it is widespread
+    interval: 1m
+    input_series:
+      - series: 'up{job="mountscope", instance="a", node="a"}'
+        values: 1+0x40
+      - series: 'mountscope_incidents_open{instance="a", node="a", driver="disk", kind="failed", cause="kubelet_refused"}'
+        values: 1+0x19 5+0x20
+      - series: 'mountscope_incident_age_seconds{instance="a", node="a", driver="disk", kind="failed", cause="kubelet_refused", operation="publish", incident="a1"}'
+        values: 30+60x40
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="MountscopeVolumeStuck"}', value: 1}
+      - expr: count by (alertname) (ALERTS{severity="critical"})
+        eval_time: 26m
+        exp_samples:
+          - {labels: '{alertname="MountscopeDriverFailing"}', value: 1}

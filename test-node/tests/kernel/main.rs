@@ -5,6 +5,7 @@ mod asking;
 mod concurrency;
 mod devices;
 mod discovery;
+mod draining;
 mod escapes;
 mod fallbacks;
 mod false_success;

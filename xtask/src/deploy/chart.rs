@@ -9,7 +9,7 @@ const OPERATOR: &str = "--api-versions=monitoring.coreos.com/v1/PodMonitor";
 const MONITORING: [&str; 3] = ["kind: PodMonitor", "kind: PrometheusRule", "grafana_dashboard: "];
 
 /// A setting, and what it adds to the output.
-const ADDS: [(&str, &str); 11] = [
+const ADDS: [(&str, &str); 13] = [
     ("image.repository=example.org:5000/a/b", "image: \"example.org:5000/a/b:"),
     ("image.pullSecrets={key}", "- name: \"key\""),
     ("agent.excludeDrivers={a.example.org}", "--exclude-driver=a.example.org"),
@@ -18,6 +18,8 @@ const ADDS: [(&str, &str); 11] = [
     ("cluster.stallAfter=2m", "--stall-after=2m"),
     ("prometheus.labels.release=metrics", "release: metrics"),
     ("alerts.hold.provision=1h30m", "[5640s:30s]) > 180"),
+    ("alerts.hold.mount=20m", "[1440s:30s]) > 40"),
+    ("alerts.quietCauses={bad_mount_option}", "bad_mount_option"),
     ("alerts.interval=15s", "interval: 20s"),
     ("alerts.labels.team=storage", "team: storage"),
     ("alerts.runbookBase=https://example.org/docs/", "https://example.org/docs/causes.md#{{"),
@@ -34,13 +36,13 @@ const REMOVES: [(&str, &str); 4] = [
 /// A mistake, and what the complaint names.
 const REFUSED: [(&str, &str); 10] = [
     ("image.repository=", "image.repository"),
-    ("image.repository=example.org/mountscope:1.0", "repository"),
+    ("image.repository=example.org/mountscope:1.0", "image.tag"),
     ("agent.stalAfter=1m", "stalAfter"),
     ("agent.evidence=none", "evidence"),
     ("prometheus.labels.release=metrics.", "release"),
     ("alerts.hold.mount=5", "mount"),
     ("alerts.hold.mount=5 minutes", "mount"),
-    ("alerts.hold.attach=1m", "alerts.hold.attach"),
+    ("agent.extraArgs={--socket=/run/csi.sock}", "--kubelet-root"),
     ("alerts.grace=30s", "alerts.grace"),
     ("alerts.disabled={MountscopeTypo}", "MountscopeTypo"),
 ];
