@@ -47,6 +47,8 @@ fn until(text: &str, from: usize, ends: impl Fn(char) -> bool) -> usize {
 fn assignments(text: &str, separators: &[char], ends_value: fn(char) -> bool, spans: &mut Spans) {
     const LONGEST_KEY: usize = 64;
     let is_quote = |c| c == '"' || c == '\'';
+    // Values within values, as in `pw=pw=…`, would take the square of the text's length.
+    let mut bytes_left = text.len() * 8;
     for (at, separator) in text.match_indices(separators) {
         let before = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST_KEY))..at];
         let before = before.trim_end_matches([' ', '"', '\'', '\\']);
@@ -65,6 +67,10 @@ fn assignments(text: &str, separators: &[char], ends_value: fn(char) -> bool, sp
             Some(quote) if is_quote(quote) => start + 1..closing_quote(text, start, quote),
             _ => start..with_doubled_commas(text, start, ends_value),
         };
+        let Some(left) = bytes_left.checked_sub(value.len()) else {
+            return spans.push(start..text.len());
+        };
+        bytes_left = left;
         if is_user {
             spans.extend(text[value.clone()].find('%').map(|at| value.start + at + 1..value.end));
         } else if keys::is_secret(key, &text[value.clone()]) {

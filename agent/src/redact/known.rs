@@ -20,6 +20,10 @@ const LIFETIME: Duration = Duration::from_hours(6);
 const BYTES_PER_PLUGIN: usize = 2 << 20;
 const ENTRY_OVERHEAD: usize = 64;
 const MAX_PUBLIC_PATHS: usize = 4096;
+/// A secret that repeats itself can match at every byte of a text, which would take the square of
+/// its length. After this much work, enough for some 250 matches, the rest is taken for secret.
+const WORK_PER_BYTE: usize = 256;
+const SHORT_TEXT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Certainty {
@@ -41,6 +45,7 @@ pub struct Known {
     bytes_held: HashMap<PluginId, usize>,
     /// Requests' paths. Events show them anyway, and steps are linked by them.
     public: HashMap<String, Moment>,
+    longest_public: usize,
 }
 
 impl Known {
@@ -72,6 +77,7 @@ impl Known {
             let median = median(self.public.values().copied());
             self.public.retain(|_, seen| *seen > median);
         }
+        self.longest_public = self.longest_public.max(path.len());
         self.public.insert(path.to_owned(), now);
     }
 
@@ -93,7 +99,8 @@ impl Known {
     }
 
     pub fn public_prefix<'a>(&self, path: &'a str) -> Option<&'a str> {
-        layout::ancestors(path).find(|path| self.public.contains_key(*path))
+        layout::ancestors(path)
+            .find(|path| path.len() <= self.longest_public && self.public.contains_key(*path))
     }
 
     /// Searches for every plugin's secrets: a helper started through systemd is nobody's child.
@@ -102,14 +109,20 @@ impl Known {
             return;
         }
         let bytes = text.as_bytes();
+        let mut work_left = (bytes.len() + SHORT_TEXT) * WORK_PER_BYTE;
         for (at, start) in bytes.array_windows().enumerate() {
-            for secret in self.by_start.get(start).into_iter().flatten() {
-                if let Some(span) = secret.span(bytes, at)
-                    && !self.is_exempt(text, &span, secret.certainty)
-                {
-                    spans.push(span);
+            let Some(secrets) = self.by_start.get(start) else { continue };
+            let (found, mut work) = longest_matches(secrets, bytes, at);
+            for (end, certainty) in found.into_iter().filter(|(end, _)| *end > at) {
+                work += bytes.len();
+                if !self.is_exempt(text, &(at..end), certainty) {
+                    spans.push(at..end);
                 }
             }
+            let Some(left) = work_left.checked_sub(work) else {
+                return spans.push(at..bytes.len());
+            };
+            work_left = left;
         }
     }
 
@@ -126,25 +139,33 @@ impl Known {
     }
 }
 
-impl Secret {
-    fn span(&self, text: &[u8], at: usize) -> Option<Range<usize>> {
-        let common = text[at..].iter().zip(&self.bytes).take_while(|(a, b)| a == b).count();
-        let end = at + common;
-        if common == self.bytes.len() && common < LONGEST {
-            let joined = |at: Option<usize>| {
-                at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_alphanumeric)
-            };
-            // A flag may be glued to its value, as in -psecret.
-            let after_flag = at.checked_sub(2).is_some_and(|at| text[at] == b'-');
-            let inside_word = (joined(at.checked_sub(1)) && !after_flag) || joined(Some(end));
-            return (common > SHORT || !inside_word).then_some(at..end);
+/// Where the longest secret of each certainty that starts here ends, and how many bytes were compared.
+fn longest_matches(secrets: &[Secret], text: &[u8], at: usize) -> ([(usize, Certainty); 2], usize) {
+    let (mut ends, mut cut_end, mut work) = ([0; 2], None, 0);
+    for secret in secrets {
+        let common = text[at..].iter().zip(&secret.bytes).take_while(|(a, b)| a == b).count();
+        work += common;
+        if common == secret.bytes.len() && common < LONGEST {
+            if common > SHORT || !is_inside_word(text, at..at + common) {
+                let end = &mut ends[secret.certainty as usize];
+                *end = (at + common).max(*end);
+            }
+        } else if secret.certainty == Certainty::Certain && common >= TELLING_PREFIX {
+            cut_end = cut_end.max(Some(at + common));
         }
-        (self.certainty == Certainty::Certain && common >= TELLING_PREFIX).then(|| {
-            let rest =
-                text[end..].iter().take_while(|byte| !byte.is_ascii_whitespace() && **byte != b',');
-            at..end + rest.count()
-        })
     }
+    let is_more = |byte: &&u8| !byte.is_ascii_whitespace() && **byte != b',';
+    let word_end = cut_end.map_or(0, |end| end + text[end..].iter().take_while(is_more).count());
+    let [suspect, certain] = ends;
+    ([(suspect, Certainty::Suspect), (certain.max(word_end), Certainty::Certain)], work)
+}
+
+fn is_inside_word(text: &[u8], span: Range<usize>) -> bool {
+    let joined =
+        |at: Option<usize>| at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_alphanumeric);
+    // A flag may be glued to its value, as in -psecret.
+    let after_flag = span.start.checked_sub(2).is_some_and(|at| text[at] == b'-');
+    (joined(span.start.checked_sub(1)) && !after_flag) || joined(Some(span.end))
 }
 
 fn median(moments: impl Iterator<Item = Moment>) -> Moment {

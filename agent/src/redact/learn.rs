@@ -15,6 +15,8 @@ const SHORTEST_PIECE: usize = 8;
 /// Bounds what one request can make the agent hold.
 const MAX_VALUES: usize = 4096;
 const LONGEST_SPELT: usize = 512;
+/// A tenant chooses an inline volume's attributes, and could nest `opts=opts=…` to any depth.
+const MAX_NESTING: usize = 3;
 
 pub struct Learner<'a> {
     known: &'a mut Known,
@@ -23,11 +25,12 @@ pub struct Learner<'a> {
     /// The request's id and paths.
     shown: String,
     values_left: usize,
+    nesting: usize,
 }
 
 impl<'a> Learner<'a> {
     pub(super) fn new(known: &'a mut Known, plugin: PluginId, now: Moment) -> Self {
-        Self { known, plugin, now, shown: String::new(), values_left: MAX_VALUES }
+        Self { known, plugin, now, shown: String::new(), values_left: MAX_VALUES, nesting: 0 }
     }
 
     /// A field that events show as it is. Give these first.
@@ -55,7 +58,10 @@ impl<'a> Learner<'a> {
 
     /// An entry of a context. Returns whether its value may be kept.
     pub fn context(&mut self, key: &str, value: &str) -> bool {
-        if keys::is_secret(key, value) {
+        if self.overflowed() {
+            return false;
+        }
+        if keys::is_secret(key, value) || self.nesting >= MAX_NESTING {
             self.secret(value.as_bytes());
             return false;
         }
@@ -66,7 +72,9 @@ impl<'a> Learner<'a> {
         }
         let lower = key.to_ascii_lowercase();
         if ["options", "opts", "flags"].iter().any(|ending| lower.ends_with(ending)) {
+            self.nesting += 1;
             value.split_whitespace().for_each(|list| self.mount_flag(list));
+            self.nesting -= 1;
             return false;
         }
         let keep =
@@ -149,6 +157,9 @@ impl<'a> Learner<'a> {
     }
 
     fn spellings(&mut self, value: &str, certainty: Certainty) {
+        if self.overflowed() {
+            return;
+        }
         self.insert(value, certainty);
         // A long value, such as a key file, is known by its start and its pieces.
         let start = &value[..value.floor_char_boundary(LONGEST_SPELT)];

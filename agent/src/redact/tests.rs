@@ -122,3 +122,23 @@ proptest! {
         prop_assert!(redactor.prose(&bytes, 64).len() <= 64);
     }
 }
+
+#[test]
+fn a_secret_that_matches_everywhere_ends_the_search_and_hides_the_rest() {
+    let redactor = knowing(|learner| learner.secret(&[b'A'; 40]));
+    assert_eq!(prose(&redactor, &format!("key {} end", "A".repeat(50))), "key <redacted> end");
+    assert_eq!(prose(&redactor, &format!("key {} end", "A".repeat(30_000))), "key <redacted>");
+}
+
+#[test]
+fn options_nested_without_end_are_taken_for_a_secret() {
+    let nested = format!("{}Zq7xK2mW9pLr", "opts=".repeat(20_000));
+    let redactor = knowing(|learner| assert!(!learner.context("opts", &nested)));
+    assert_eq!(prose(&redactor, "said Zq7xK2mW9pLr"), "said <redacted>");
+}
+
+#[test]
+fn values_nested_without_end_hide_the_rest() {
+    let nested = |depth| prose(&Redactor::default(), &format!("{}x end", "pw=".repeat(depth)));
+    assert_eq!((&*nested(3), &*nested(10_000)), ("pw=<redacted> end", "pw=<redacted>"));
+}
