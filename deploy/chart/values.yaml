@@ -23,7 +23,7 @@ agent:
   resources:
     requests: {cpu: 10m, memory: 48Mi}
     # No CPU limit: a throttled agent loses records just when there are most.
-    limits: {memory: 128Mi}
+    limits: {memory: 256Mi}
   priorityClassName: system-node-critical
   maxUnavailable: 10%
   nodeSelector:

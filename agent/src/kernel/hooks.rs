@@ -14,9 +14,9 @@ use super::{Error, tracefs};
 pub enum Hooks {
     /// fentry where the kernel allows it, and else tracepoints
     Auto,
-    /// Costs nothing to processes that mount nothing; needs Linux 5.15
+    /// Leaves most syscalls of other processes alone; needs Linux 5.15
     Fentry,
-    /// Adds some 80 ns to every syscall
+    /// Adds a little to every syscall of every process
     Tracepoint,
 }
 

@@ -129,13 +129,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// With the handshake in as many writes as grpc-go makes.
+    /// With the handshake in as many writes as grpc-go makes, but with no wait for the server's.
     pub fn open() -> Result<Self> {
-        let mut peer = BufReader::new(UnixStream::connect(socket())?);
+        let peer = BufReader::new(UnixStream::connect(socket())?);
         peer.get_ref().write_all(PREFACE)?;
         peer.get_ref().write_all(&frame(SETTINGS, 0, 0, &[]))?;
-        skip_frame(&mut peer)?;
-        peer.get_ref().write_all(&frame(SETTINGS, ACK, 0, &[]))?;
         Ok(Self { peer, next_stream: 1 })
     }
 
@@ -149,7 +147,9 @@ impl Connection {
         self.peer.get_ref().write_all(&frames.concat())?;
         loop {
             let Frame { kind, flags, .. } = skip_frame(&mut self.peer)?;
-            if kind == HEADERS && flags & END_STREAM != 0 {
+            if kind == SETTINGS && flags & ACK == 0 {
+                self.peer.get_ref().write_all(&frame(SETTINGS, ACK, 0, &[]))?;
+            } else if kind == HEADERS && flags & END_STREAM != 0 {
                 return Ok(());
             }
         }
