@@ -1,4 +1,4 @@
-//! Tells at once that a process is not followed. A hash map takes a tenth of a cheap write to do so.
+//! Tells at once that a process is not followed. Asking the hash map would slow every write.
 //!
 //! Each slot holds nothing, the id of the only followed process that falls into it, or for good
 //! the mark of several.

@@ -33,7 +33,7 @@ pub struct Orchestrators {
 
 impl Orchestrators {
     /// A quick look is at new processes only. It is left out while those that were found still
-    /// run, since listing a busy node's processes would be most of the idle agent's work.
+    /// run, since listing a busy node's processes each second is costly.
     pub fn look(&mut self, thorough: bool) {
         let still_runs = |pid: &u32| view::mount_namespace(*pid).is_some();
         if !thorough && !self.running.is_empty() && self.running.keys().all(still_runs) {
