@@ -100,6 +100,19 @@ fn a_recording_cut_in_any_line_gives_the_events_before_the_cut() {
 }
 
 #[test]
+fn a_recording_whose_steps_are_their_own_parents_still_ends() {
+    let own_parent = |line: &str| {
+        let mut observation: serde_json::Value = serde_json::from_str(line).unwrap();
+        if observation["is"] == "step_began" {
+            observation["parent"] = observation["step"].clone();
+        }
+        format!("{observation}\n")
+    };
+    let output = replay(&sample().lines().map(own_parent).collect::<String>());
+    assert!(verdicts(&output).contains(&"failed partitioned_device".to_owned()), "{output:?}");
+}
+
+#[test]
 fn what_is_not_a_recording_of_a_known_format_is_refused_by_name() {
     assert_refused(&replay(""), 1, "empty");
     assert_refused(&replay("{\"schema\":1}\n"), 1, "not a mountscope recording");

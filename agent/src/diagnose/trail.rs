@@ -148,7 +148,9 @@ impl<'a> Trail<'a> {
                     && later.action.operands().last() == step.action.operands().last()
                     && later.syscall().map(|s| s.effect) == step.syscall().map(|s| s.effect)
             };
-            let mut above = std::iter::successors(self.parent(step), |step| self.parent(step));
+            // In a damaged recording, parents can form a ring.
+            let mut above = std::iter::successors(self.parent(step), |step| self.parent(step))
+                .take(self.0.len());
             progress.is_some_and(|progress| step.end() <= Some(progress.began))
                 || self.steps().any(is_retried)
                 || above.any(|parent| {
