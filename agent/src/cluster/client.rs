@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::http::{Request, Response, StatusCode};
 use futures_util::future::BoxFuture;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Config};
@@ -16,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::jittered;
+use super::{jittered, per_second};
 use crate::report::health::Health;
 use crate::report::metrics::Metrics;
 
@@ -27,35 +28,9 @@ const CHECK_EVERY: Duration = Duration::from_secs(10);
 /// A right that is missing is needed again within this, or it does not matter.
 const REFUSAL_LIFETIME: Duration = Duration::from_mins(3);
 /// Less than half of kubelet's own defaults.
-const READS: (u32, u32) = (20, 50);
+const READS: Quota = per_second(20, 50);
 /// kubectl's burst.
-const COMMAND_READS: (u32, u32) = (200, 300);
-
-/// At most so many a second, after a burst.
-pub struct Pace {
-    interval: Duration,
-    burst: u32,
-    next: Mutex<Instant>,
-}
-
-impl Pace {
-    pub fn new((per_second, burst): (u32, u32)) -> Self {
-        Self {
-            interval: Duration::from_secs(1) / per_second,
-            burst,
-            next: Mutex::new(Instant::now()),
-        }
-    }
-
-    pub async fn turn(&self) {
-        let due = {
-            let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
-            *next = Instant::now().max(*next) + self.interval;
-            next.checked_sub(self.interval * self.burst)
-        };
-        tokio::time::sleep_until(due.unwrap_or_else(Instant::now)).await;
-    }
-}
+const COMMAND_READS: Quota = per_second(200, 300);
 
 /// What is wrong, by the request that showed it; the empty key is the connection itself.
 #[derive(Default)]
@@ -178,7 +153,7 @@ pub struct Kubernetes {
     server: String,
     pub client: kube::Client,
     monitor: Arc<Monitor>,
-    reads: Arc<Pace>,
+    reads: Arc<DefaultDirectRateLimiter>,
 }
 
 pub fn is_in_cluster() -> bool {
@@ -243,7 +218,8 @@ impl Kubernetes {
         watchers: Option<(Arc<Health>, Arc<Metrics>)>,
     ) -> Result<Self> {
         let mut config = access.config().await?;
-        let reads = Arc::new(Pace::new(if watchers.is_some() { READS } else { COMMAND_READS }));
+        let reads =
+            Arc::new(RateLimiter::direct(if watchers.is_some() { READS } else { COMMAND_READS }));
         config.default_retry = false;
         let server = format!(
             "{}:{}",
@@ -293,7 +269,7 @@ impl Kubernetes {
     }
 
     pub async fn read<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        self.reads.turn().await;
+        self.reads.until_ready().await;
         let answer = tokio::time::timeout(BODY_TIMEOUT, request)
             .await
             .context("the Kubernetes API does not answer")?;

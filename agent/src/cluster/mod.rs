@@ -13,8 +13,11 @@ pub mod posted;
 pub mod poster;
 mod watch;
 
+use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
+use backon::ExponentialBuilder;
+use governor::Quota;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mountscope_core::words::hex;
 use sha2::{Digest, Sha256};
@@ -34,19 +37,14 @@ fn attachment_name(driver: &str, handle: &str, node: &str) -> String {
     format!("csi-{}", hex(&Sha256::digest([handle, driver, node].concat())))
 }
 
-/// Growing pauses between attempts.
-struct Backoff(Duration);
+/// Growing pauses between attempts, without end. Jitter makes each up to twice as long.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(8))
+    .with_jitter()
+    .without_max_times();
 
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(500);
-    const LONGEST: Duration = Duration::from_secs(16);
-
-    fn new() -> Self {
-        Self(Self::FIRST)
-    }
-
-    async fn pause(&mut self) {
-        tokio::time::sleep(jittered(self.0)).await;
-        self.0 = (self.0 * 2).min(Self::LONGEST);
-    }
+/// At most `rate` requests a second, after a burst.
+const fn per_second(rate: u32, burst: u32) -> Quota {
+    Quota::per_second(NonZeroU32::new(rate).unwrap()).allow_burst(NonZeroU32::new(burst).unwrap())
 }

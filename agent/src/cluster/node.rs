@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use backon::BackoffBuilder;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::{Api, ResourceExt};
@@ -17,7 +18,7 @@ use sha2::{Digest, Sha256};
 use super::client::Kubernetes;
 use super::inquiry::Inquirer;
 use super::watch::{Change, Scope, follow};
-use super::{Backoff, age, jittered};
+use super::{BACKOFF, age, jittered};
 use crate::redact::identifier;
 use crate::report::health::Health;
 
@@ -275,7 +276,7 @@ impl NodeWatch {
         mut claims: Vec<String>,
         mut volumes: Vec<PodVolume>,
     ) {
-        let (mut backoff, mut reported) = (Backoff::new(), None);
+        let (mut pauses, mut reported) = (BACKOFF.build(), None);
         loop {
             let mut has_failed = false;
             for claim in std::mem::take(&mut claims) {
@@ -301,7 +302,7 @@ impl NodeWatch {
             if claims.is_empty() || (!has_failed && state != PodState::Waiting) {
                 return;
             }
-            backoff.pause().await;
+            tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         }
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use heck::ToUpperCamelCase;
 use k8s_openapi::api::core::v1::Event;
 use mountscope_core::api;
 use mountscope_core::output::Post;
@@ -31,15 +32,6 @@ pub struct Note {
     pub only_withdraws: bool,
 }
 
-fn camel_case(cause: &str) -> String {
-    cause
-        .split('_')
-        .flat_map(|word| {
-            word.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c })
-        })
-        .collect()
-}
-
 pub fn short_hash(text: &str) -> String {
     hex(&Sha256::digest(text)[..8])
 }
@@ -53,7 +45,7 @@ impl From<Post> for Note {
                 // The advice is ours and short; a summary can quote anything.
                 let advice = clip(&advice, MAX_MESSAGE_BYTES / 2);
                 (
-                    camel_case(&event.cause),
+                    event.cause.to_upper_camel_case(),
                     format!("{} {advice}", clip(&summary, MAX_MESSAGE_BYTES - advice.len() - 1)),
                 )
             }
@@ -63,7 +55,8 @@ impl From<Post> for Note {
             serde_json::to_string(&event).unwrap_or_default(),
         );
         let only_withdraws = event.reason == "workload_gone";
-        let mut topic = if only_withdraws { camel_case(&event.cause) } else { reason.clone() };
+        let mut topic =
+            if only_withdraws { event.cause.to_upper_camel_case() } else { reason.clone() };
         if object.kind == ObjectKind::Pod && !is_about(&event, &object.uid) {
             // One Event could not take all of a node's incidents.
             topic += &event.incident;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use backon::BackoffBuilder;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -11,15 +13,14 @@ use mountscope_core::workload::ObjectKind;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::Backoff;
-use super::client::{Kubernetes, Pace};
+use super::client::Kubernetes;
 use super::posted::{Note, RESOLVED, short_hash};
+use super::{BACKOFF, per_second};
 use crate::report::health::Health;
 use crate::report::metrics::Metrics;
 
-/// A second, after a burst.
-pub const NODE_WRITES: (u32, u32) = (2, 25);
-pub const CLUSTER_WRITES: (u32, u32) = (5, 50);
+pub const NODE_WRITES: Quota = per_second(2, 25);
+pub const CLUSTER_WRITES: Quota = per_second(5, 50);
 const MAX_QUEUED: usize = 2048;
 const MAX_NAME_BYTES: usize = 200;
 /// Of one object's volumes with one cause.
@@ -37,7 +38,7 @@ impl Poster {
     pub fn start(
         kubernetes: Kubernetes,
         instance: String,
-        pace: (u32, u32),
+        quota: Quota,
         health: &Arc<Health>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
@@ -48,7 +49,7 @@ impl Poster {
             queue: Mutex::default(),
             bell: Notify::new(),
         });
-        health.spawn("Event poster", poster.clone().run(Pace::new(pace)));
+        health.spawn("Event poster", poster.clone().run(RateLimiter::direct(quota)));
         poster
     }
 
@@ -69,21 +70,21 @@ impl Poster {
         self.bell.notify_one();
     }
 
-    async fn run(self: Arc<Self>, pace: Pace) {
+    async fn run(self: Arc<Self>, writes: DefaultDirectRateLimiter) {
         loop {
             if self.queue().is_empty() {
                 self.bell.notified().await;
                 continue;
             }
-            pace.turn().await;
+            writes.until_ready().await;
             let notes = self.next_batch();
-            let mut backoff = Backoff::new();
+            let mut pauses = BACKOFF.build();
             while let Some(Err(error)) = match notes.last() {
                 Some(last) => Some(self.write(last, &notes).await),
                 None => None,
             } {
                 let kube::Error::Api(status) = &error else {
-                    backoff.pause().await;
+                    tokio::time::sleep(pauses.next().unwrap_or_default()).await;
                     continue;
                 };
                 let lacks_right = status.is_forbidden() && status.message.contains("cannot");
@@ -97,7 +98,7 @@ impl Poster {
                     self.metrics.lost(Loss::KubernetesEvent, 1);
                     break;
                 }
-                backoff.pause().await;
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
         }
     }

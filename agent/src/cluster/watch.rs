@@ -5,17 +5,20 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use futures_util::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::{Backoff, jittered};
+use super::{BACKOFF, jittered};
 
 pub const PAGE: u32 = 250;
 const START_WITHIN: Duration = Duration::from_millis(600);
 /// The client library allows no longer.
 const RENEW_WITHIN: Duration = Duration::from_secs(290);
+/// An error after so long without one begins a new outage.
+const RECOVERED_AFTER: Duration = Duration::from_secs(48);
 
 pub enum Change<K> {
     /// `live` is false for what a list brought, which may be old news.
@@ -56,7 +59,7 @@ pub async fn follow<K>(
     };
     let mut events = pin!(watcher(api, config));
     let (mut known, mut unconfirmed) = (HashSet::new(), HashSet::new());
-    let (mut backoff, mut last_error) = (Backoff::new(), tokio::time::Instant::now());
+    let (mut pauses, mut last_error) = (BACKOFF.build(), tokio::time::Instant::now());
     while let Some(event) = events.next().await {
         let live = matches!(event, Ok(Event::Apply(_)));
         match event {
@@ -78,11 +81,11 @@ pub async fn follow<K>(
             Err(error) => {
                 tracing::debug!("a watch failed: {error}");
                 if std::mem::replace(&mut last_error, tokio::time::Instant::now()).elapsed()
-                    > Backoff::LONGEST * 3
+                    > RECOVERED_AFTER
                 {
-                    backoff = Backoff::new();
+                    pauses = BACKOFF.build();
                 }
-                backoff.pause().await;
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
         }
     }

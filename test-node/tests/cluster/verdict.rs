@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use heck::ToUpperCamelCase;
 use serde_json::Value;
 use test_node::agent::{Event, SharedAgent};
 use test_node::cluster::{Claim, NODE, Object, Pod};
@@ -96,7 +97,7 @@ impl Rig {
 
     /// `kubectl describe` must show the cause.
     pub fn expect_in_description(&self, object: &Object, cause: &str) -> Result<()> {
-        let reason = camel_case(cause);
+        let reason = cause.to_upper_camel_case();
         let posted = self.cluster.api.await_event(object, &reason, "")?;
         let message = text(&posted["message"]);
         ensure!(posted["type"] == "Warning", "not a warning: {posted}");
@@ -150,7 +151,8 @@ impl Incident<'_> {
 
     /// Its one Kubernetes Event: a repeat must count on that, and make no other.
     pub fn posted(&self) -> Result<Value> {
-        let mut all = self.rig.cluster.api.events(&self.subject, &camel_case(&self.event.cause))?;
+        let mut all =
+            self.rig.cluster.api.events(&self.subject, &self.event.cause.to_upper_camel_case())?;
         ensure!(all.len() == 1, "expected one Event, found {}", Value::from(all));
         Ok(all.remove(0))
     }
@@ -202,8 +204,4 @@ fn await_explanation(explain: impl Fn() -> Command, cause: &str, culprits: &[&st
         Ok(output.status.success() && events.iter().filter(is_open).any(names_all))
     })
     .with_context(|| format!("it gave {last}"))
-}
-
-fn camel_case(cause: &str) -> String {
-    cause.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
