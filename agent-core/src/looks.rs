@@ -1,8 +1,8 @@
 //! Requests for facts of the node, from the asking to the evaluation.
 //!
-//! An answer is matched by its volume and path, and among several requests for those by order. The
-//! time of asking only tells apart answers that have overtaken each other. So a recording still
-//! replays when a later release asks sooner, later or more often.
+//! An answer is matched by its volume and path, and among several requests for those to the one that
+//! was made nearest in time. So a recording still replays when a later release asks sooner, later or
+//! more often.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -86,7 +86,9 @@ impl Looks {
         let is_open = |look: &Look| look.facts.is_none() && is_same(&look.subject, &subject);
         let late = self.late.iter().position(|look| look.subject == subject);
         let exact = queue.iter().position(|look| is_open(look) && look.subject == subject);
-        let waiting = exact.or_else(|| queue.iter().position(is_open).filter(|_| late.is_none()));
+        let open = (0..queue.len()).filter(|at| is_open(&queue[*at]));
+        let nearest = open.min_by_key(|at| queue[*at].subject.asked.0.abs_diff(subject.asked.0));
+        let waiting = exact.or(nearest.filter(|_| late.is_none()));
         let late =
             late.or_else(|| self.late.iter().rposition(|look| is_open(look) && !look.is_outdated));
         if let Some(at) = waiting {
