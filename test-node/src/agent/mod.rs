@@ -188,6 +188,15 @@ impl Agent {
     }
 }
 
+impl Drop for Agent {
+    /// A kill would cut its recording short.
+    fn drop(&mut self) {
+        if env::var_os(RECORDINGS_VARIABLE).is_some() {
+            let _ = self.stop();
+        }
+    }
+}
+
 /// The body of a page of the agent's, if it answers 200.
 pub fn get(path: &str) -> Result<String> {
     get_from(LISTEN, path)
