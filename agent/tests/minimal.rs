@@ -12,13 +12,15 @@ mod in_use;
 mod node;
 #[path = "../../agent-core/tests/scenarios/same_words.rs"]
 mod same_words;
+#[path = "../../agent-core/tests/corpus/table.rs"]
+#[expect(dead_code, reason = "the corpus's own tests use the rest")]
+mod table;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use mountscope::redact::Redactor;
 use mountscope_core::evidence::classify_output;
 use mountscope_core::observation::{Observation, Stamped, StepEnded};
-use mountscope_core::recording;
 
 const MINIMISE: Option<fn(&mut Observation)> = Some(minimise);
 
@@ -30,7 +32,9 @@ fn minimise(observation: &mut Observation) {
 fn minimised(recording: &str) -> String {
     let mut actions = HashMap::new();
     let reduce = |line: &str| {
-        let Ok(mut seen) = serde_json::from_str::<Stamped>(line) else { return line.to_owned() };
+        let Ok(mut seen) = serde_json::from_str::<Stamped>(line) else {
+            return line.replace(r#""minimal":false"#, r#""minimal":true"#);
+        };
         match &mut seen.what {
             Observation::StepBegan(began) => drop(actions.insert(began.step, began.action.clone())),
             Observation::StepPrinted { step, output, signals }
@@ -47,16 +51,14 @@ fn minimised(recording: &str) -> String {
     recording.lines().map(reduce).collect::<Vec<_>>().join("\n")
 }
 
-fn causes_in(recording: &str) -> BTreeSet<(String, String)> {
-    let mut events = Vec::new();
-    recording::replay(recording.as_bytes(), |event| events.push(event)).unwrap();
-    events.into_iter().map(|event| (event.incident, event.cause)).collect()
-}
-
+/// Confidence may be lower, since the arguments that tie a step to its call are withheld.
 #[test]
-fn the_corpus_has_the_same_causes() {
-    insta::glob!("../../agent-core/tests/corpus", "*/*.recording", |file| {
-        let recording = std::fs::read_to_string(file).unwrap();
-        assert_eq!(causes_in(&minimised(&recording)), causes_in(&recording), "{}", file.display());
+fn the_corpus_has_the_same_causes_and_ends() {
+    let without_confidence = |incidents: &[String]| {
+        incidents.iter().map(|life| life.replace(" confirmed", "").replace(" likely", "")).collect()
+    };
+    table::assert_rows(|row, recording| {
+        let incidents = table::incidents(&minimised(recording));
+        (without_confidence(&row.incidents), without_confidence(&incidents))
     });
 }

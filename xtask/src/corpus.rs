@@ -43,7 +43,11 @@ pub fn keep_new(sh: &Shell, made: &Path, kept: &Path) -> Result<()> {
 
 pub fn take_snapshots(sh: &Shell) -> Result<()> {
     announce("Taking snapshots of the events; read them before you commit");
-    Ok(cmd!(sh, "cargo test -p mountscope-core --test corpus")
+    cmd!(sh, "cargo test -p mountscope-core --test corpus -- --exact events")
         .env("INSTA_UPDATE", "always")
-        .run()?)
+        .run()?;
+    announce(&format!(
+        "The corpus fails until each new recording has a row in {CORPUS}/TIER.txt. Write it from the scenario"
+    ));
+    Ok(())
 }
