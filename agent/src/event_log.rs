@@ -50,6 +50,11 @@ pub fn event_time(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
+/// A log store may have rewritten a time in its own zone and precision.
+fn in_utc(time: &str) -> Option<String> {
+    time.parse().ok().map(event_time)
+}
+
 struct Scanner<Take> {
     take: Take,
     tally: Tally,
@@ -61,9 +66,8 @@ impl<Take: FnMut(Found)> Scanner<Take> {
     fn event(&mut self, mut event: api::Event, stamp: Option<&str>) -> bool {
         let is_event = event.schema > 0 && !event.kind.is_empty();
         if is_event {
-            let time =
-                [Some(&*event.time), stamp].into_iter().flatten().find_map(|own| own.parse().ok());
-            event.time = time.map_or(event.time, event_time);
+            event.time = in_utc(&event.time).or_else(|| in_utc(stamp?)).unwrap_or(event.time);
+            event.since = in_utc(&event.since).unwrap_or(event.since);
             (self.tally.events, self.barren) = (self.tally.events + 1, 0);
             (self.take)(Found::Event(event.into()));
         }

@@ -10,6 +10,7 @@ use mountscope_core::search::{self, Search};
 
 use super::flags::{Explain, Subject};
 use super::{client, complain, open_input, print, print_caveats};
+use crate::cluster::client::NoKubeconfig;
 use crate::event_log::{self, Fault, Found};
 use crate::remote::Question;
 use crate::report::Format;
@@ -117,6 +118,7 @@ pub async fn ask(
     match (flags.installation.connect().await, no_agent.filter(|_| !has_kubeconfig), &question.node)
     {
         (Ok(remote), ..) => Ok((remote.explain(question).await?, None)),
+        (Err(error), ..) if !error.is::<NoKubeconfig>() => Err(error),
         (Err(_), Some(_), Some(node)) => {
             bail!("found no kubeconfig: give --kubeconfig, or run this command as root on {node}")
         }

@@ -82,12 +82,19 @@ pub struct Installation {
     /// The namespace of mountscope's own pods [default: any that you may list, or else mountscope]
     #[arg(long, env = "MOUNTSCOPE_AGENT_NAMESPACE", value_name = "NAME")]
     agent_namespace: Option<String>,
+    /// Kept, so that a command logs in once.
+    #[arg(skip)]
+    kubernetes: tokio::sync::OnceCell<Kubernetes>,
 }
 
 impl Installation {
     pub async fn connect(&self) -> Result<Remote> {
         Ok(Remote {
-            kubernetes: Kubernetes::connect(&self.access, None).await?,
+            kubernetes: self
+                .kubernetes
+                .get_or_try_init(|| Kubernetes::connect(&self.access, None))
+                .await?
+                .clone(),
             agent_namespace: self.agent_namespace.clone(),
         })
     }

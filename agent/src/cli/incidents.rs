@@ -9,6 +9,7 @@ use mountscope_core::words::listed;
 
 use super::flags::{Agents, Incidents};
 use super::{client, print, print_caveats};
+use crate::cluster::client::NoKubeconfig;
 use crate::remote::Coverage;
 use crate::report::text::printable;
 use crate::report::{Format, json};
@@ -74,7 +75,9 @@ async fn find(flags: &Incidents) -> Result<api::Explanation> {
     let namespace = flags.namespaces.one();
     let no_kubernetes = match flags.installation.connect().await {
         Ok(remote) => return remote.incidents(namespace).await,
-        Err(error) if flags.installation.access.is_given() => return Err(error),
+        Err(error) if flags.installation.access.is_given() || !error.is::<NoKubeconfig>() => {
+            return Err(error);
+        }
         Err(error) => error,
     };
     // As under Nomad.

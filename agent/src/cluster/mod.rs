@@ -4,13 +4,16 @@
 
 pub mod checks;
 pub mod client;
+mod connection;
 pub mod drain;
 pub mod events;
 mod inquiry;
 pub mod migration;
+mod monitor;
 pub mod node;
 pub mod posted;
 pub mod poster;
+mod retry;
 mod watch;
 
 use std::num::NonZeroU32;

@@ -58,6 +58,27 @@ fn a_log_gives_the_same_answer_however_it_was_exported() {
 }
 
 #[test]
+fn times_with_an_offset_are_the_instants_that_they_name() {
+    let explain = |[began, ended]: [&str; 2], since: &str| {
+        let [mut failed, mut resolved] = events();
+        (failed["time"], failed["since"]) = (json!(began), json!(began));
+        (resolved["time"], resolved["since"]) = (json!(ended), json!(began));
+        mountscope(&["explain", "v", "--from=-", since], format!("{failed}\n{resolved}\n"))
+    };
+    let in_utc = ["2027-01-31T09:00:00.000Z", "2027-01-31T09:05:00.000Z"];
+    let (before, after) = ("--since=2027-01-31T10:04:00+01:00", "--since=2027-01-31T09:06:00Z");
+    let page = explain(in_utc, before).stdout;
+    assert!(text(&page).starts_with("RESOLVED") && text(&page).contains("09:00:00 UTC"));
+    for times in [
+        ["2027-01-31T14:30:00+05:30", "2027-01-31T01:05:00-08:00"],
+        ["2027-01-30 23:00:00.000000-1000", "2027-01-31 11:05:00+02"],
+    ] {
+        assert_eq!(explain(times, before).stdout, page, "{times:?}");
+        assert_eq!(explain(times, after).stdout, explain(in_utc, after).stdout, "{times:?}");
+    }
+}
+
+#[test]
 fn what_is_no_log_is_refused_by_name() {
     let explain = |log: &[u8]| mountscope(&["explain", "v", "--from", "-"], log);
     assert_refused(&explain(&vec![b'x'; 20 << 20]), 1, "not a log");

@@ -1,5 +1,6 @@
 //! The commands that need no privileges, and the docs' agreement with the code.
 
+mod connecting;
 mod docs;
 mod inputs;
 

@@ -4,6 +4,7 @@
 //! those whose names contain the text.
 
 mod attachments;
+mod connecting;
 mod draining;
 mod founding;
 mod healthy;
@@ -80,6 +81,8 @@ fn a_healthy_cluster_raises_nothing() -> Result<()> {
             &[&healthy::a_plugin_restarts_in_good_time],
             &[&draining::drain_check_lists_what_remains_and_waits_for_it],
             &[&draining::drain_check_says_when_it_cannot_tell],
+            &[&connecting::with_a_version_1_certificate],
+            &[&connecting::through_a_proxy],
             &[&rights::requests_stay_within_the_rights_and_the_node],
         ],
     )
