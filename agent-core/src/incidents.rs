@@ -18,7 +18,7 @@ use crate::journal::{Entry, OpenIncident};
 use crate::loss::Loss;
 use crate::output::{Output, Post};
 use crate::time::{Calendar, Moment, Since, format_duration};
-use crate::words::{clip, hex};
+use crate::words::{clip, clip_advice, hex};
 use crate::workload::Object;
 
 const MAX_INCIDENTS: usize = 32768;
@@ -238,7 +238,7 @@ impl Incidents {
             confidence: diagnosis.finding.confidence.to_string(),
             also_possible: diagnosis.also_possible.iter().map(Cause::to_string).collect(),
             summary: clip(&diagnosis.finding.for_operator, MAX_SUMMARY_BYTES),
-            advice: clip(&diagnosis.finding.advice, MAX_SUMMARY_BYTES),
+            advice: clip_advice(&diagnosis.finding.advice, MAX_SUMMARY_BYTES),
             ..self.blank_event(now, diagnosis.kind, volume)
         }
     }

@@ -98,6 +98,18 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}{GAP}{}", &text[..head], &text[tail..])
 }
 
+/// Advice of at most `limit` bytes. A safeguard comes before its step, so only the end may go, and
+/// only in whole sentences: half a command can do something else.
+pub fn clip_advice(advice: &str, limit: usize) -> String {
+    const REST: &str = "Before you act, read the rest with mountscope explain.";
+    if advice.len() <= limit {
+        return advice.to_owned();
+    }
+    let room = advice.floor_char_boundary(limit.saturating_sub(REST.len()));
+    let kept = advice[..room].rfind(". ").map_or(0, |stop| stop + 2);
+    format!("{}{REST}", &advice[..kept])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,6 +126,16 @@ mod tests {
     fn quoted_commas_stay_in_their_option() {
         let list = r#"ro,context="a:b:c0,c1",,x=1"#;
         assert_eq!(options(list).collect::<Vec<_>>(), ["ro", r#"context="a:b:c0,c1""#, "x=1"]);
+    }
+
+    #[test]
+    fn advice_loses_only_whole_sentences_from_its_end() {
+        let advice = format!("Look. Save {}. Delete it.", "é".repeat(60));
+        assert_eq!(clip_advice(&advice, advice.len()), advice);
+        for limit in 60..advice.len() {
+            let expected = "Look. Before you act, read the rest with mountscope explain.";
+            assert_eq!(clip_advice(&advice, limit), expected);
+        }
     }
 
     #[test]

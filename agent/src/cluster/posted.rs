@@ -8,7 +8,7 @@ use heck::ToUpperCamelCase;
 use k8s_openapi::api::core::v1::Event;
 use mountscope_core::api;
 use mountscope_core::output::Post;
-use mountscope_core::words::{clip, hex};
+use mountscope_core::words::{clip, clip_advice, hex};
 use mountscope_core::workload::{Object, ObjectKind};
 use sha2::{Digest, Sha256};
 
@@ -43,7 +43,7 @@ impl From<Post> for Note {
             "resolved" => (RESOLVED.to_owned(), format!("{}: {summary}", event.cause)),
             _ => {
                 // The advice is ours and short; a summary can quote anything.
-                let advice = clip(&advice, MAX_MESSAGE_BYTES / 2);
+                let advice = clip_advice(&advice, MAX_MESSAGE_BYTES / 2);
                 (
                     event.cause.to_upper_camel_case(),
                     format!("{} {advice}", clip(&summary, MAX_MESSAGE_BYTES - advice.len() - 1)),
