@@ -41,6 +41,10 @@ pub enum Sign {
     NoSuchModule,
     /// Loose words for an iSCSI or NVMe session that did not come about.
     LoginFailed,
+    /// iscsiadm has no interface of the name that it was given.
+    NoSuchInterface,
+    /// iscsiadm cannot parse a file of its database.
+    BadRecord,
     KeyRejected,
     AlreadyDone,
     /// What was to be closed or disconnected already is.

@@ -115,15 +115,17 @@
   pattern: '\b(InvalidParameter\w*|MissingParameter|ValidationException|InvalidBucketName|MissingRegion)\b'
   example: 'api error InvalidParameterValue'
 # Plugins give InvalidArgument for a volume that is not ready too, so the words must agree.
+# The text of EINVAL from a syscall has such words, but says nothing of the request's parameters.
 - sign: bad_parameter
   source: gRPC's status codes
   pattern: code = invalidargument
   with: &faulty_value '\b(missing|empty|required|unknown|unsupported|malformed|must|cannot be|not (been )?(provided|specified|supplied|set|supported|valid|allowed)|(failed|unable) to parse|invalid (\w+ )?(value|format|option|argument|name|size|type|mode|id|handle|path|url|endpoint)|is invalid)\b'
+  unless: '(/[^\s:]+|\b(connect|ioctl|write|read|open|mount)( failed)?)\W?: invalid argument|(errno|os error) 22\b'
   example: 'rpc error: code = InvalidArgument desc = pool is empty'
 - sign: faulty_value
   source: the terms of input validation
   pattern: *faulty_value
-  unless: wrong fs type|not supported error
+  unless: 'wrong fs type|not supported error|(/[^\s:]+|\b(connect|ioctl|write|read|open|mount)( failed)?)\W?: invalid argument|(errno|os error) 22\b'
   example: pool is empty
 - sign: bad_parameter
   source: Kubernetes' API errors
@@ -133,7 +135,7 @@
   source: CSI's terms for the parts of a request
   pattern: \b(missing|empty|invalid|unknown|unsupported|malformed|required|not (been )?(provided|specified|supplied|set|present|found in)|must be (set|provided|specified))\b
   with: \b(parameters?|fields?|attributes?|volume ?_?(context|attributes|handle|id)|publish ?_?context|(in|from) (the )?secrets?|secrets? (is|are|key|map))\b
-  unless: 'wrong fs type|unknown parameter .\w|invalid data parameter|required key not available|not found$|\b(response|reply|answer)\b'
+  unless: 'wrong fs type|unknown parameter .\w|invalid data parameter|required key not available|not found$|\b(response|reply|answer)\b|(/[^\s:]+|\b(connect|ioctl|write|read|open|mount)( failed)?)\W?: invalid argument|(errno|os error) 22\b'
   example: missing required field pool in volume context
 - sign: bad_parameter
   source: CSI's terms for the parts of a request
@@ -214,6 +216,14 @@
   source: the kernel's NVMe over Fabrics host
   pattern: write (to )?/dev/nvme-fabrics
   example: 'write /dev/nvme-fabrics: invalid argument'
+- sign: no_such_interface
+  source: open-iscsi
+  pattern: could not read iface|invalid iface name
+  example: 'iscsiadm: Could not read iface storage0 (6).'
+- sign: bad_record
+  source: open-iscsi
+  pattern: 'config file (/\S*iscsi\S* invalid|line \d+ (too long|does not have|contains unknown))|unknown parameter name (node|iface|discovery)\.'
+  example: 'iSCSI ERROR: Unknown parameter name node.session.later'
 - sign: no_such_module
   source: kmod
   pattern: module (?<missing>[\w-]+) (is )?not (found|loaded)|could not insert .(?<refused>[\w-]+)|(?<named>[\w-]+) (kernel )?module (is )?not loaded

@@ -22,6 +22,20 @@ pub const MIGRATION_DRIVERS: [&str; 7] = [
 ];
 const MAX_KNOWN: usize = 16;
 
+/// A claim that is created with `bind-completed` is taken for bound, and so ends up Lost.
+/// `--dry-run` comes first, so that a command that is pasted in part changes nothing.
+pub(crate) const RECREATE_PV: &str = "recreate the PV, because its source cannot be edited. First keep the data: `kubectl patch pv \
+     PV -p '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'`. Stop the claim's pods so \
+     that nothing starts them again (scaling a StatefulSet down can delete its other claims: save \
+     it, and remove it with --cascade=orphan instead). Save the PV with the claim's name and \
+     namespace still in claimRef, or another tenant's claim can take the data: `kubectl patch \
+     --dry-run=client -o yaml pv PV -p \
+     '{\"spec\":{\"claimRef\":{\"uid\":null,\"resourceVersion\":null}}}' > pv.yaml`. Save the \
+     claim: `kubectl annotate --dry-run=client -o yaml -n NAMESPACE pvc CLAIM \
+     pv.kubernetes.io/bind-completed- > claim.yaml`. Check both files, and correct only the \
+     faulty value in pv.yaml. Then run `kubectl delete -f claim.yaml -f pv.yaml` and `kubectl \
+     create -f pv.yaml -f claim.yaml`, and start the workload again.";
+
 pub(super) static KUBELET: Orchestrator = Orchestrator {
     parse,
     name: |path, names| (names.pv, names.pod_uid) = (path.name.into(), path.workload.into()),
@@ -33,9 +47,7 @@ pub(super) static KUBELET: Orchestrator = Orchestrator {
     fs_type_setting: "fsType of the PV",
     secrets_setting: "the Secret that the PV names",
     privileged_setting: "privileged: true in its container's securityContext",
-    how_to_change_volume: "recreate the PV, because its source cannot be edited. First set its \
-        persistentVolumeReclaimPolicy to Retain, and save the PV and its claim. Then stop the pod, delete \
-        both, and create them again, corrected, with the same volumeHandle and without claimRef.",
+    how_to_change_volume: RECREATE_PV,
     how_to_share_directory: |directory| {
         format!(
             "Mount the node's {directory} into the plugin's container at the same path, with \

@@ -19,8 +19,10 @@ pub(super) static NOMAD: Orchestrator = Orchestrator {
     fs_type_setting: "fs_type of the volume",
     secrets_setting: "the secrets block of the volume",
     privileged_setting: "privileged = true in its task's config, which the client must allow",
-    how_to_change_volume: "stop the job, run nomad volume deregister (not delete, which destroys the data), \
-        and register the volume again, corrected, with the same external_id.",
+    how_to_change_volume: "save the volume's specification and its external_id, and stop the jobs \
+        that use it. Run nomad volume deregister (not delete, which destroys the data), and \
+        register the volume again, corrected, in the same namespace and with the same \
+        external_id.",
     how_to_share_directory: |_| {
         "Run the plugin's task as privileged, check stage_publish_base_dir in its csi_plugin block, and make \
          sure that the client's data directory is on a shared mount."

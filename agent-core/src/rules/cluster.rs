@@ -2,11 +2,26 @@
 
 use std::time::Duration;
 
+use super::advice::argument;
 use crate::cause::{Cause, Diagnosis, Finding, Kind};
 use crate::time::format_duration;
 use crate::words::{clip, listed};
 
 const QUOTE_BYTES: usize = 320;
+
+/// The copy must not become the default class as well.
+const COPY_CLASS: &str = "A StorageClass's provisioner and parameters cannot be edited, and other \
+    claims use it. Only if one is wrong, copy the class: `kubectl annotate --dry-run=client -o \
+    yaml storageclass CLASS storageclass.kubernetes.io/is-default-class- > class.yaml`. Give the \
+    copy a new name and the right value, and run `kubectl create -f class.yaml`.";
+
+fn replace_claim(change: &str) -> String {
+    format!(
+        "A claim cannot be edited for this, so save it: `kubectl get pvc CLAIM -n NAMESPACE \
+         -o yaml > claim.yaml`. In that file, {change}. Only while the claim is still Pending, and \
+         so has no data, run `kubectl replace --force -f claim.yaml`."
+    )
+}
 
 /// What a sidecar's events on a claim show of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +68,12 @@ impl Sidecar {
         let state = if *is_running { "" } else { ", where it is not running" };
         (
             format!("The sidecar is in the pod {namespace}/{pod}{state}, with the image {image}."),
-            format!("Read its log: kubectl -n {namespace} logs {pod} -c {container}"),
+            format!(
+                "Read its log: `kubectl -n {} logs {} -c {}`.",
+                argument(namespace, "NAMESPACE"),
+                argument(pod, "POD"),
+                argument(container, "CONTAINER")
+            ),
         )
     }
 }
@@ -76,7 +96,13 @@ pub fn provisioning_stalled(
         "The claim has waited {} for the provisioner {driver}, which {state}. {place}",
         format_duration(age)
     );
-    let finding = Finding::new(summary, format!("{hint} {step}"));
+    let mut advice = format!("{hint} {step}");
+    let may_be_misspelled = sidecar.is_none() && *progress == Progress::Silent;
+    if may_be_misspelled || matches!(progress, Progress::Failing(_)) {
+        let replace = replace_claim("set storageClassName to the new class");
+        advice = format!("{advice} {COPY_CLASS} {replace}");
+    }
+    let finding = Finding::new(summary, advice);
     Diagnosis::new(Cause::ProvisioningStalled, Kind::Stalled, finding.confirmed_if(true))
 }
 
@@ -87,7 +113,10 @@ pub fn populator_missing(kind: &str, age: Duration) -> Diagnosis {
              registered for that kind.",
             format_duration(age)
         ),
-        "Install the volume populator, or correct the claim's dataSourceRef.",
+        format!(
+            "Install the volume populator, unless the claim names the wrong kind. {}",
+            replace_claim("correct dataSourceRef and remove dataSource")
+        ),
     );
     Diagnosis::new(Cause::ProvisioningStalled, Kind::Stalled, finding)
 }
@@ -100,8 +129,9 @@ pub fn resize_stalled(
     sidecar: Option<&Sidecar>,
 ) -> Diagnosis {
     let (state, hint) = progress.describe(
-        "Check the backend's quota and its maximum volume size. If the driver cannot expand a \
-         volume that is in use, stop the pod until the resizer has finished.",
+        "Check the backend's quota and its maximum volume size. If the driver cannot \
+         expand a volume that is in use, the pod has to be down until the resizer has \
+         finished: choose a time for that with its owner.",
     );
     let (place, step) = sidecar.map(Sidecar::describe).unwrap_or((
         "No pod with the driver's resizer sidecar was found.".to_owned(),

@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::{SPARE_THE_PLUGIN, activate_logical_volume, argument};
 use super::case::{capitalised, logged};
 use super::probe::{Content, Probe};
 use super::{Case, Rule, layers, rule};
@@ -47,10 +48,14 @@ fn disks_present(case: &Case) -> Option<String> {
     })
 }
 
-const FIND_THE_DISK: &str = "Check with the storage provider that the volume is attached or \
-     mapped to this node, and look for it with lsblk. If the disk is there but its symlink is \
-     missing, check the udev rules and run udevadm trigger. If the node has both, mount the \
-     node's /dev into the plugin's container.";
+fn find_the_disk() -> String {
+    format!(
+        "Check with the storage provider that the volume is attached or mapped to this node, \
+         and look for it with lsblk. If the disk is there but its symlink is missing, check the \
+         udev rules and run `udevadm trigger --name-match=DEVICE`. If the node has both, the \
+         plugin's container needs the node's /dev. {SPARE_THE_PLUGIN}"
+    )
+}
 
 /// The plugin got no further than an iSCSI login, which has not brought the volume's LUN.
 fn logged_in_to_nothing(case: &Case) -> Option<String> {
@@ -86,7 +91,7 @@ fn disk_not_found(case: &Case) -> Option<Finding> {
     let lun = case.request.lun.map(|lun| format!(" at LUN {lun}")).unwrap_or_default();
     let finding = Finding::new(
         format!("The plugin cannot find the volume's disk{lun} on this node."),
-        FIND_THE_DISK,
+        find_the_disk(),
     )
     .detail(
         arrived
@@ -107,8 +112,9 @@ fn needed_for_unmount(case: &Case, path: &str) -> Option<Finding> {
             "The volume is mounted from {path}, which no longer exists for the plugin. The \
              plugin refuses to unmount without that device."
         ),
-        "If lsblk does not show the disk, find out at the provider what detached it. Unmount the \
-         volume manually; the next attempt then usually succeeds.",
+        "If lsblk does not show the disk, find out at the provider what detached it. Once no \
+         workload uses that path, unmount it manually, without --lazy or --force; the next \
+         attempt then usually succeeds.",
     );
     (is_mounted && says_so && case.fault.is_none()).then(|| finding.detail(case.own_error()))
 }
@@ -161,10 +167,11 @@ pub fn device_missing(case: &Case) -> Option<Finding> {
         format!("The device {path} does not exist for {}.", case.actor()),
         match logical_volume(path) {
             Some((group, volume)) if !volume.starts_with(char::is_numeric) => format!(
-                "If it is a logical volume, lvs {group}/{volume} shows whether it exists, and lvchange -ay \
-                 {group}/{volume} activates it. If it is not, it is a disk. {FIND_THE_DISK}"
+                "If lvs lists it, it is a logical volume. {} If not, it is a disk. {}",
+                activate_logical_volume(&format!("{group}/{volume}")),
+                find_the_disk()
             ),
-            _ => FIND_THE_DISK.to_owned(),
+            _ => find_the_disk(),
         },
     );
     is_missing.then(|| {
@@ -235,9 +242,10 @@ fn still_open(case: &Case) -> Option<Finding> {
     let fault = case.fault.filter(closes).filter(|_| case.operation.kind.unmounts())?;
     let finding = Finding::new(
         format!("{} cannot release the volume's device, because it is still open.", fault.name()),
-        "Find what has it open: lsblk shows what is stacked on it, fuser -v a process, and grep -l \
-         DEVICE /proc/*/mountinfo a container that has kept a copy of the mount. Stop that; the \
-         next attempt then succeeds. Do not force it, because unwritten data can be lost.",
+        "Do not force it, because unwritten data can be lost. Find what has it open: lsblk shows \
+         what is stacked on it, `fuser -v DEVICE` a process, and `grep -l DEVICE \
+         /proc/*/mountinfo` a container that has kept a copy of the mount. That may be a healthy \
+         workload, so have its owner release the device; the next attempt then succeeds.",
     );
     case.printed(Sign::Busy).map(|said| finding.detail(said))
 }
@@ -256,7 +264,8 @@ fn device_busy(case: &Case) -> Option<Finding> {
             format!(
                 "{device} is a device-mapper device that is suspended, and cannot be mounted until it is resumed."
             ),
-            "Find out what suspended it, such as a snapshot or a resize that was interrupted, and then run dmsetup resume on it.",
+            "Find out what suspended it, and let a snapshot or a resize that is still running \
+             finish. Only if that was interrupted, run dmsetup resume on this device.",
         );
         return Some(finding.confirmed_if(case.is_sure()));
     }
@@ -267,9 +276,9 @@ fn device_busy(case: &Case) -> Option<Finding> {
                  this single path instead of the multipath device."
             ),
             format!(
-                "Make the plugin mount /dev/mapper/{map}: enable the driver's multipath support, \
-                 and mount the node's /dev into its container. Do not remove the multipath \
-                 device, because the volume's failover depends on it."
+                "Do not remove the multipath device, because the volume's failover depends on \
+                 it. {SPARE_THE_PLUGIN} Make the plugin mount /dev/mapper/{map}: enable the \
+                 driver's multipath support, and mount the node's /dev into its container."
             ),
         );
         return Some(finding.confirmed_if(case.is_sure()));
@@ -290,20 +299,24 @@ fn device_busy(case: &Case) -> Option<Finding> {
         format!("{device} is in exclusive use by something else on the node."),
         match case.block() {
             Some(Block { multipath: Some((map, _)), .. }) => format!(
-                "multipath has claimed the device, which is the only path to the volume. If the \
-                 volume should have just one path, blacklist the device in multipath.conf and \
-                 run multipath -f {map}. Otherwise restore its other paths, and make the driver \
-                 mount the multipath device."
+                "multipath has claimed the device, and has one path to it now. First check at the \
+                 storage how many paths the volume should have. If more, restore them, and make \
+                 the driver mount the multipath device. Only if it should have just one, and \
+                 nothing uses the map, blacklist this disk's WWID alone in multipath.conf and run \
+                 `multipath -f {}`. A wider entry ends other volumes' failover.",
+                argument(map, "MAP")
             ),
             Some(block) if !block.claimed_by.is_empty() => {
-                "Run lsblk to see what is stacked on the device. If the node has activated an \
-                 LVM volume or a RAID array that is inside the volume, deactivate it, and filter \
-                 the device out in lvm.conf or mdadm.conf."
+                "Run lsblk to see what is stacked on the device, and leave whatever is mounted or \
+                 open. If the node has activated an LVM volume or a RAID array inside the volume \
+                 and nothing uses it, deactivate that one by name, and filter out this device \
+                 alone in lvm.conf or mdadm.conf."
                     .to_owned()
             }
-            _ => "Stop the process or remove the mount that uses the device. If lsblk shows a \
-                  multipath device on top of it, first find out whether the driver should mount \
-                  that instead."
+            _ => "First find out whose process or mount uses the device: it may be a healthy \
+                workload's, or a mkfs or fsck that must finish. If lsblk shows a multipath device \
+                on top, the driver should probably mount that instead. Otherwise have the owner \
+                release the device."
                 .to_owned(),
         },
     );
@@ -334,9 +347,10 @@ fn device_read_only(case: &Case) -> Option<Finding> {
             capitalised(&case.device()),
             case.actor()
         ),
-        "Attach the volume read-write. If it already has a filesystem, you can mount it \
-         read-only instead. If a read-only mount is what failed, the journal needs to be \
-         replayed: allow writes, or skip the replay with the mount option norecovery.",
+        "First find out why it is read-only: it may be a snapshot or a replica, or another node \
+         may be writing to it. Only if it is not, attach it read-write. If it has a filesystem, \
+         you can mount it read-only instead. If that is what failed, its journal needs a replay: \
+         the mount option norecovery skips it, but then files can be out of date or look damaged.",
     );
     was_refused.then(|| finding.confirmed_if(has_flag && case.is_sure()))
 }

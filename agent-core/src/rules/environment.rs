@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::SPARE_THE_PLUGIN;
 use super::case::capitalised;
 use super::device::users;
 use super::probe::{Content, Probe};
@@ -47,8 +48,11 @@ fn own_mount_is_dead(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         "A mount outside the volume's directories, probably the plugin's own, is dead: its daemon \
          has exited, or its file handle is stale on the server.",
-        "Restart the plugin on this node, or the daemon that serves that path, so that it is \
-         mounted again. Then restart the workloads whose volumes come from that mount.",
+        format!(
+            "{SPARE_THE_PLUGIN} Restart the daemon that serves that path, or else the plugin \
+             on this node only, so that it is mounted again. Then restart the workloads whose \
+             volumes come from that mount."
+        ),
     );
     (!case.about(Sign::DeadFile).any(is_the_volumes)).then(|| finding.detail(said))
 }
@@ -187,15 +191,16 @@ fn helper_missing(case: &Case) -> Option<Finding> {
     let ((program, is_sure), place) = (missing_program(case)?, where_helpers_run(case));
     let other_way = match ["mkfs.", "mount.", "fsck."].iter().any(|own| program.starts_with(own)) {
         true => {
-            ", or use a filesystem type whose tools are installed; also check the type's spelling"
+            " Also check the spelling of the filesystem type. Only a new volume can be given \
+             another type."
         }
         false => "",
     };
     let finding = Finding::new(
         format!("{} needs {program}, which is not installed {place}.", capitalised(case.actor())),
         format!(
-            "Install it where the plugin runs its helper programs: in the plugin's image, or on \
-             the node{other_way}. The volume itself has not been harmed."
+            "{SPARE_THE_PLUGIN} Install the program where the plugin runs its helpers: in the \
+             plugin's image, or on the node.{other_way}"
         ),
     );
     Some(finding.confirmed_if(is_sure).detail(case.told(Sign::NoSuchProgram).filter(|_| !is_sure)))
@@ -220,7 +225,7 @@ fn path_not_visible(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("The plugin cannot see {}. {reason}", hidden.path),
-        (case.orchestrator().how_to_share_directory)(needed),
+        format!("{SPARE_THE_PLUGIN} {}", (case.orchestrator().how_to_share_directory)(needed)),
     );
     (says_so || did_nothing).then(|| {
         finding
@@ -283,9 +288,11 @@ fn mount_limit_reached(case: &Case) -> Option<Finding> {
         .map(|(count, limit)| format!(": the node has {count}, and fs.mount-max is {limit}"));
     let finding = Finding::new(
         format!("The kernel allows no more mounts{}.", figures.unwrap_or_default()),
-        "Find the duplicated mounts: awk '{print $5}' /proc/1/mountinfo | sort | uniq -c | sort \
-         -n. The cause is usually a container that has overlapping shared mounts and keeps \
-         restarting. Unmount the duplicates; raising fs.mount-max only delays the failure.",
+        "Raise fs.mount-max to gain time, and find the duplicated mounts: `awk '{print $5}' \
+         /proc/1/mountinfo | sort | uniq -c | sort -n`. The cause is usually a container that has \
+         overlapping shared mounts and keeps restarting: fix that. Do not unmount the duplicates \
+         under running workloads, because an unmount propagates to the mounts that they use. \
+         Drain the node, and then reboot it.",
     );
     (only_attaches || is_near).then(|| finding.confirmed_if(is_near && case.is_sure()))
 }
@@ -298,6 +305,20 @@ fn target_busy(case: &Case) -> Option<Finding> {
     let mounts = case.facts.for_caller.iter().flatten().filter(|mount| !mount.below.is_empty());
     let below: Vec<String> =
         mounts.map(|mount| format!("{}{}", case.path(), mount.below)).collect();
+    let advice = match (&case.facts.users[..], &below[..]) {
+        ([], []) => {
+            "Look for what holds this very path: `findmnt -R PATH`, `losetup -l`, and the \
+             path in /proc/PID/maps and /proc/PID/fd. Stop nothing until you know."
+        }
+        ([], _) => {
+            "Find out what made the mounts below it, which `findmnt -R PATH` lists. Once \
+             nothing uses them, unmount them, the deepest first."
+        }
+        _ => {
+            "The summary that operators see names the processes that hold this mount. Have their \
+             owners close the files or stop those processes, and no others."
+        }
+    };
     let holders = match (&case.facts.users[..], &below[..]) {
         ([], []) if case.facts.for_caller.is_none() => "The agent could not determine what is \
              using it."
@@ -312,9 +333,11 @@ fn target_busy(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("{} cannot be unmounted, because it is in use.", case.path()),
-        "Stop whatever is using the mount, or move its open files and working directory off the \
-         volume; the next attempt will then succeed. Avoid umount --lazy: it hides the mount \
-         while the device stays in use.",
+        format!(
+            "Do not go by fuser -m or lsof: they list every user of the filesystem, healthy \
+             workloads too. {advice} The next attempt then succeeds. Avoid umount --lazy: it hides \
+             the mount while the device stays in use."
+        ),
     );
     Some(
         finding
@@ -330,9 +353,10 @@ fn removed_while_mounted(case: &Case) -> Option<Finding> {
     let is_removal = case.fault.is_none_or(|fault| fault.is(Role::CleanUp));
     let finding = Finding::new(
         format!("The plugin tried to remove {}, where something is still mounted.", case.path()),
-        "The plugin took the directory for unmounted, or unmounted only one of several mounts on \
-         it. Unmount it manually until findmnt shows nothing there; the next attempt then \
-         succeeds. Delete nothing in it, because that deletes the volume's data.",
+        "Delete nothing in the directory, because that deletes the volume's data. The plugin took \
+         it for unmounted, or unmounted only one of several mounts on it. Once no workload uses \
+         that path, unmount it manually, without --lazy or --force, until findmnt shows nothing \
+         there; the next attempt then succeeds.",
     );
     (case.operation.kind.unmounts() && is_mounted && is_refused && is_removal)
         .then(|| finding.detail(case.said(Sign::Busy)))

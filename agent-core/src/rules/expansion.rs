@@ -64,8 +64,9 @@ impl<'a> Sizes<'a> {
         let has_room_below = block.layers.iter().any(|own| !self.is_short(own.bytes));
         let advice = match &*block.kind {
             "LVM" => {
-                "Grow the logical volume with lvextend; vgs shows whether its volume group has \
-                 free space. Then grow the filesystem."
+                "vgs shows whether the volume group, which other volumes share, has free \
+                 space. Grow the logical volume with lvextend, to the requested size and no more. \
+                 Then grow the filesystem."
             }
             "CRYPT" if has_room_below => {
                 "The disk has grown. Grow the encrypted mapping with cryptsetup resize, which may need the volume's key, and then the filesystem."

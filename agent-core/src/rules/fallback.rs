@@ -67,11 +67,13 @@ fn mount_failed(case: &Case) -> Option<Finding> {
         }
         _ if is_network_mount(case, fault) => {
             "Check the share's path and the mount options against the server's settings, and try \
-             the same mount manually on this node."
+             the same mount manually on this node, read-only and on an empty directory of your \
+             own."
         }
         _ if fault.action.devices().next().is_some() => {
-            "blkid -p shows what the device contains. Try the same mount manually, read-only. Do \
-             not format the volume to make the error go away."
+            "Do not format the volume to make the error go away. blkid -p shows what the device \
+             contains. To try the mount manually, use an empty directory of your own and the \
+             options ro,norecovery: ro alone still writes, to replay the journal."
         }
         _ => "This event's steps show the syscall's arguments and what the kernel logged.",
     };

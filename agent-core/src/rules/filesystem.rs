@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::{SPARE_THE_PLUGIN, argument, check_filesystem};
 use super::case::{capitalised, logged};
 use super::daemon::daemon;
 use super::probe::{Content, Probe};
@@ -9,6 +10,7 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::Sign;
 use crate::evidence::tools::Role;
+use crate::facts::{Disk, FactsRequest};
 use crate::orchestrator::Orchestrator;
 use crate::step::{Effect, Ending, Step};
 use crate::time::format_duration;
@@ -17,7 +19,7 @@ use crate::words::{self, listed, mentions};
 
 pub const RULES: &[Rule] = &[
     rule(Cause::BadMountOption, bad_mount_option),
-    rule(Cause::DuplicateUuid, duplicate_uuid),
+    rule(Cause::DuplicateUuid, duplicate_uuid).needs(disks),
     rule(Cause::UnsupportedFeatures, unsupported_features),
     rule(Cause::PartitionedDevice, partitioned_device),
     rule(Cause::FilesystemMismatch, filesystem_mismatch),
@@ -114,18 +116,52 @@ fn names_other_trouble(case: &Case) -> bool {
     others.iter().any(|test| test(case).is_some())
 }
 
+fn disks(case: &Case, request: &mut FactsRequest) {
+    request.list_disks |= case.shown(Sign::DuplicateUuid).is_some();
+}
+
+/// Another disk of the node with the WWID or serial number of the volume's.
+fn second_path<'a>(case: &Case<'a>) -> Option<&'a Disk> {
+    let (block, disks) = (case.block()?, case.facts.disks.as_ref()?);
+    let disk = disks.iter().find(|disk| disk.name == block.name && !disk.id.is_empty())?;
+    disks.iter().find(|other| other.id == disk.id && other.name != disk.name)
+}
+
+/// XFS's refusal is all that keeps one disk from being mounted twice. Ids that differ do not prove a
+/// copy, as one disk can come by two transports, so the reader always checks.
 fn duplicate_uuid(case: &Case) -> Option<Finding> {
     case.shown(Sign::DuplicateUuid).filter(|_| case.mount_failed())?;
-    let finding = Finding::new(
-        format!(
-            "{} has the same XFS UUID as a filesystem that is already mounted on this node. This \
-             is typical of a clone or a restored snapshot.",
-            capitalised(&case.device())
-        ),
-        "Add nouuid to the volume's mount options, or give it a UUID of its own with xfs_admin \
-         -U generate while it is unmounted. If the volume is not a copy, the same disk is \
-         already mounted through another device path: find that mount instead.",
+    let summary = format!(
+        "{} has the same XFS UUID as a filesystem that is already mounted on this node.",
+        capitalised(&case.device())
     );
+    let finding = match second_path(case) {
+        Some(other) => Finding::new(
+            format!("{summary} The node has a second path to the same disk."),
+            "Do not get past this check with a mount option or a new UUID: two mounts of one disk \
+             corrupt it. Find the other mount with `lsblk -o NAME,WWN,SERIAL,MOUNTPOINT`, and \
+             leave it while a workload uses it. Check that no two volumes name this disk, and \
+             that the driver mounts a multipath device instead of single paths.",
+        )
+        .detail(format!("/dev/{} has the same WWID or serial number.", other.name)),
+        None => {
+            let device = argument(case.device_path().unwrap_or_default(), "DEVICE");
+            Finding::new(
+                format!("{summary} It is either a copy of that one, or a second path to its disk."),
+                format!(
+                    "First tell a copy from a second path, because two mounts of one disk \
+                     corrupt it. Compare the two devices in `lsblk -o \
+                     NAME,UUID,WWN,SERIAL,MOUNTPOINT`, or in `losetup -l` or rbd showmapped. \
+                     Unless they and the provider show two different disks, stop here and find out \
+                     why it is attached twice. Only for a copy, add nouuid to this volume's own \
+                     mount options. Or snapshot the copy, mount it once to replay its log, and \
+                     give it a new UUID: `dir=$(mktemp -d) && mount -t xfs -o nouuid {device} $dir \
+                     && umount $dir && xfs_admin -U generate {device}`. Never run xfs_repair -L \
+                     for this: it discards the latest writes."
+                ),
+            )
+        }
+    };
     Some(finding.confirmed_if(case.is_attested(Sign::DuplicateUuid)))
 }
 
@@ -134,28 +170,33 @@ fn unsupported_features(case: &Case) -> Option<Finding> {
     if case.failed_tool(Role::Connect).is_some() || case.steps.devices().next().is_none() {
         let finding = Finding::new(
             "The volume's image has features that this node's kernel cannot map.",
-            "Run the workload on a node with a newer kernel, or turn the features off with rbd \
-             feature disable, as the tool's output says. For new volumes, request fewer image \
-             features. The data is intact.",
+            "Run the workload on a node with a newer kernel. Otherwise first check that nothing \
+             needs the features, as mirroring needs journaling and exclusive-lock, and some \
+             cannot be turned on again. Only then run rbd feature disable, on this image alone. \
+             For new volumes, request fewer image features.",
         );
         return Some(finding.detail(said));
     }
     let (reason, advice) = match case.steps.last(Role::Format).is_some_and(Step::succeeded) {
         _ if case.logged(Sign::UnknownFeatures).is_none() && !case.mount_failed() => (
             " The filesystem tools are too old for these features.",
-            "Use a plugin image, or node, with filesystem tools as new as those that made the filesystem. The data \
-             is intact: do not format it.",
+            format!(
+                "Do not format or repair the volume. {SPARE_THE_PLUGIN} Use a plugin image, \
+                 or node, with filesystem tools as new as those that made the filesystem."
+            ),
         ),
         true => (
             " The plugin's mkfs is newer than the kernel.",
-            "Upgrade the node's kernel, or make the driver pass mkfs options that disable the \
-             new features. This volume was only just formatted and is empty, so replace it with \
-             a new one.",
+            "Run the workload on a node with a newer kernel, or make the driver pass mkfs options \
+             that disable the new features. Those apply only to a new volume: replace this one \
+             only if it never held data."
+                .to_owned(),
         ),
         false => (
             "",
-            "Run the workload on a node with a kernel as new as the one that made or last used the \
-             filesystem. The data is intact: do not format or repair it.",
+            "Do not format or repair the volume. Run the workload on a node with a kernel as new \
+             as the one that made or last used the filesystem."
+                .to_owned(),
         ),
     };
     let summary = format!(
@@ -247,8 +288,9 @@ fn filesystem_mismatch(case: &Case) -> Option<Finding> {
             "The volume is encrypted: configure the driver to unlock it before mounting.".to_owned()
         }
         true => {
-            "The device is a member of an LVM group, a RAID array or a pool. Activate that, and \
-                 mount its volume instead."
+            "The device is a member of an LVM group, a RAID array or a pool. Make sure that it is \
+             the right disk, and that no other node has it active. Then activate that, and mount \
+             its volume instead."
                 .to_owned()
         }
         false => {
@@ -278,19 +320,14 @@ fn filesystem_corrupt(case: &Case) -> Option<Finding> {
     let by_code = case.steps.failures().iter().any(gave_up)
         || case.failed_with(&[Errno::EUCLEAN, Errno::EBADMSG]);
     let said = case.shown(Sign::Corrupt);
-    let tool = match case.fs_type() {
-        "xfs" => "xfs_repair",
-        "btrfs" => "btrfs check",
-        _ => "fsck",
-    };
     let finding = Finding::new(
         format!(
             "The filesystem on {} is damaged, and was not repaired automatically.",
             case.device()
         ),
         format!(
-            "Snapshot the volume first. Then, with the workload stopped, run {tool} on the \
-             device manually. Do not format it."
+            "Snapshot the volume first, and do not format it. {}",
+            check_filesystem(case.fs_type())
         ),
     );
     // A device that cannot be read looks damaged too, and a repair would then do harm.
@@ -311,9 +348,9 @@ fn unformatted_read_only(case: &Case) -> Option<Finding> {
             "{} has no filesystem, and the plugin does not format a volume that is to be mounted read-only.",
             capitalised(&case.device())
         ),
-        "If the volume is new, mount it read-write once (without the ro flag or a reader-only access \
-         mode), and the driver will create the filesystem. If it should have data, the wrong disk is \
-         attached or its restore has not finished: leave it read-only and find out which.",
+        "If the volume should have data, leave it read-only: the wrong disk is attached, or its \
+         restore has not finished. Only if it is new, mount it read-write once (without the ro \
+         flag or a reader-only access mode), and the driver will format it.",
     );
     if_stopped_by_content(case, Some(&probe), finding.confirmed_if(probe.is_sure(case)))
         .filter(|_| is_read_only && is_there && case.steps.last(Role::Format).is_none())
@@ -323,9 +360,9 @@ fn device_too_small(case: &Case) -> Option<Finding> {
     if let Some(said) = case.fault.and(case.shown(Sign::Truncated)) {
         let finding = Finding::new(
             format!("{} is smaller than the filesystem on it.", capitalised(&case.device())),
-            "The volume was restored or cloned to a smaller size, or the node has not seen it \
-             grow. Expand it to at least the size of its source, or rescan the disk. Do not \
-             repair it at this size: that discards data.",
+            "Do not repair it at this size: that discards data. The volume was restored or cloned \
+             to a smaller size, or the node has not seen it grow. Expand it to at least the size \
+             of its source, or rescan the disk.",
         );
         return Some(finding.detail(said).confirmed_if(case.is_sure() && case.block().is_some()));
     }

@@ -9,11 +9,12 @@ use crate::step::Step;
 pub const IN_CALL: Rule = rule(Cause::WrongDevice, used_anothers);
 pub const AFTER_REPLY: Rule = rule(Cause::WrongDevice, mounted_anothers);
 
-const ADVICE: &str = "Stop the workloads of both volumes now, as each can overwrite the other's \
-                      data, and snapshot both. Compare each volume's serial number at the \
-                      provider with lsblk -o NAME,SERIAL,WWN on the node. If a symlink in \
-                      /dev/disk is stale, rescan the disks and run udevadm trigger, or reboot \
-                      the node.";
+const CHECK_FIRST: &str = "The evidence is not certain: first check with findmnt and lsblk that both volumes show the \
+     same files, and go on only if they do.";
+const SEPARATE: &str = "Stop the workloads of both volumes now, as each can overwrite the other's \
+    data, and snapshot both. Compare each volume's serial number at the provider with `lsblk -o \
+    NAME,SERIAL,WWN` on the node. If a symlink in /dev/disk is stale, drain the node and then \
+    reboot it.";
 
 /// The other volume that has one of these paths. Some clouds spell one id in several cases.
 fn owner<'a>(case: &Case<'a>, paths: &[String]) -> Option<&'a Mount> {
@@ -29,8 +30,11 @@ fn owner<'a>(case: &Case<'a>, paths: &[String]) -> Option<&'a Mount> {
     paths.iter().filter_map(|path| case.mounts.at(path)).find(is_another)
 }
 
-fn finding(summary: String, other: &str) -> Finding {
-    Finding::new(summary, ADVICE).detail(format!("The other volume is {other}."))
+fn finding(summary: String, other: &str, is_sure: bool) -> Finding {
+    let advice = if is_sure { SEPARATE.to_owned() } else { format!("{CHECK_FIRST} {SEPARATE}") };
+    Finding::new(summary, advice)
+        .detail(format!("The other volume is {other}."))
+        .confirmed_if(is_sure)
 }
 
 fn used_anothers(case: &Case) -> Option<Finding> {
@@ -42,8 +46,7 @@ fn used_anothers(case: &Case) -> Option<Finding> {
     );
     let is_tried = case.fault.is_some_and(|fault| fault.action.devices().any(|own| own == path));
     // A plugin may probe every disk to find its own.
-    let finding =
-        finding(summary, other.by.volume_id()).confirmed_if(is_tried && step.is_surely_the_calls());
+    let finding = finding(summary, other.by.volume_id(), is_tried && step.is_surely_the_calls());
     Some(finding.only_possible_if(!is_tried))
 }
 
@@ -61,7 +64,7 @@ fn mounted_anothers(case: &Case) -> Option<Finding> {
     if let Some(other) = earlier.or(of_staging.map(|own| own.by.volume_id())) {
         let summary =
             "The volume has been given the path at which another volume is mounted.".to_owned();
-        return Some(finding(summary, other).confirmed_if(!case.request.volume_id.is_empty()));
+        return Some(finding(summary, other, !case.request.volume_id.is_empty()));
     }
     let block = case.facts.device(&top.device)?.block.as_ref()?;
     let is_whole = block
@@ -85,5 +88,5 @@ fn mounted_anothers(case: &Case) -> Option<Finding> {
         && case.mounts.mounted().filter(is_published).any(|own| own.seen.is_some());
     let summary =
         format!("The volume is mounted from /dev/{}, and so is another volume.", block.name);
-    (!is_shared).then(|| finding(summary, other.by.volume_id()).confirmed_if(!whole.is_empty()))
+    (!is_shared).then(|| finding(summary, other.by.volume_id(), !whole.is_empty()))
 }

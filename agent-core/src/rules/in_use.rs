@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
+use super::advice::check_filesystem;
 use super::case::{logged, quote};
 use super::hang::waits_for;
 use crate::cause::{Cause, Diagnosis, Finding, Kind};
@@ -161,7 +162,7 @@ impl<'a> InUse<'a> {
             (
                 Sign::PoolFull,
                 "the storage under it ran out of space",
-                "Grow the thin pool or the backing store, or free space in it",
+                "Grow the thin pool or the backing store",
             ),
             (
                 Sign::PathChanged,
@@ -176,7 +177,7 @@ impl<'a> InUse<'a> {
             (
                 Sign::Damaged,
                 "the filesystem detected corruption",
-                "Snapshot the volume, because its filesystem needs to be checked",
+                "The filesystem needs to be checked",
             ),
         ];
         let found =
@@ -223,16 +224,12 @@ fn filesystem_aborted(volume: &InUse) -> Option<Finding> {
         "has gone read-only, and every write fails"
     };
     let (first, remedy) = volume.first_cause();
-    let check = match fstype {
-        "xfs" => "xfs_repair",
-        "btrfs" => "btrfs check",
-        _ => "fsck",
-    };
+    let check = check_filesystem(fstype);
     let finding = Finding::new(
         format!("The {fstype} filesystem on {} {what}.", volume.device()),
         format!(
-            "{remedy}. Then {RESTART}: the filesystem does not recover by itself. If it does not mount, snapshot it and run \
-             {check}; do not format it."
+            "{remedy}. Snapshot the volume, and do not format it. Then {RESTART}: the \
+             filesystem does not recover by itself. If it does not mount, check it. {check}"
         ),
     );
     // The kernel's line names the very device that the node shows to be mounted.
@@ -253,8 +250,10 @@ fn stale_mount(volume: &InUse) -> Option<Finding> {
     let finding = Finding::new(
         "The Ceph cluster has evicted this node's client, and the mount no longer works.",
         format!(
-            "To mount the volume again, {RESTART}. With the mount option recover_session=clean \
-             the client reconnects automatically."
+            "Writes that had not reached the cluster are lost, so check the workload's data. \
+             To mount the volume again, {RESTART}. Do not set recover_session=clean unless the \
+             workload can bear it: at each eviction that drops unwritten data and file locks, and \
+             carries on."
         ),
     );
     (volume.watched.statistics_failures.0 > 0 || (is_only_one && !has_answered))
@@ -340,9 +339,10 @@ fn volume_unresponsive(volume: &InUse) -> Option<Finding> {
     });
     let finding = Finding::new(
         summary,
-        "Restore what the I/O is waiting for: the server, the FUSE daemon or the connection to \
-         the device. If the filesystem is frozen, thaw it. Do not force-delete the workload \
-         while it can still write.",
+        "Do not force-delete the workload while it can still write. Restore what the I/O is \
+         waiting for: the server, the FUSE daemon or the connection to the device. If the \
+         filesystem is frozen, let the snapshot or backup that froze it finish, and thaw it only \
+         if none is running.",
     );
     Some(finding.detail(task).detail(volume.first_cause().0).confirmed_if(sleeper.is_some()))
 }
@@ -373,8 +373,11 @@ fn filesystem_corrupt(volume: &InUse) -> Option<Finding> {
             "The filesystem on {} has detected corruption, but is still running.",
             volume.device()
         ),
-        "Snapshot the volume. Then stop the workload, and check the filesystem manually before \
-         the damage spreads.",
+        format!(
+            "Snapshot the volume. Then stop the workload, and check the filesystem before the \
+             damage spreads. {}",
+            check_filesystem(&volume.watched.mount.fstype)
+        ),
     );
     Some(finding.detail(logged(&line.first)))
 }

@@ -1,5 +1,6 @@
 //! A layer between the disk and its filesystem is not set up: multipath, LVM or encryption.
 
+use super::advice::{activate_logical_volume, argument};
 use super::case::capitalised;
 use super::transport::{MULTIPATHD, node_service_down};
 use super::{Case, Rule, rule};
@@ -83,23 +84,26 @@ pub fn unmapped_paths<'a>(case: &Case<'a>) -> Vec<&'a Disk> {
 fn multipath_missing(case: &Case) -> Option<Finding> {
     let (paths, said) = (unmapped_paths(case), case.said(Sign::NoMultipathMap));
     let is_by_words = said.is_some() && lacks_device(case) && !case.error_points_elsewhere();
-    let (names, found) = match paths.first() {
+    let (path, found) = match paths.first() {
         Some(first) => (
             format!("/dev/{}", first.name),
             Some(format!("Its paths are {}.", listed(paths.iter().map(|own| &own.name)))),
         ),
-        None if is_by_words => ("DEVICE".to_owned(), None),
+        None if is_by_words => (String::new(), None),
         None => return None,
     };
+    let device = argument(&path, "DEVICE");
     let service = (case.facts.runs(MULTIPATHD) == Some(false))
         .then(|| "multipathd is not running.".to_owned());
     let finding = Finding::new(
         "The plugin is waiting for the volume's multipath device, which has not been created.",
         format!(
-            "Run multipath -v3 -d on the node to see why multipath skips the volume's disks. \
-             With find_multipaths strict, add the disk: multipath -a {names}, then multipath. To \
-             fix it for all volumes, set find_multipaths no in /etc/multipath.conf, take the \
-             disks off its blacklist, and run multipathd reconfigure."
+            "Run `multipath -v3 -d` on the node to see why multipath skips the volume's \
+             disks. Check that {device} is this volume's, by its WWID. With find_multipaths \
+             strict, add only that disk: `multipath -a {device}`, then `multipath {device}`. If it \
+             is blacklisted, make an exception for its WWID. Do not loosen find_multipaths or the \
+             blacklist for the whole node: multipath then claims other disks too, and their \
+             volumes no longer mount."
         ),
     );
     Some(finding.detail(found).detail(service).detail(said))
@@ -116,10 +120,8 @@ fn volume_inactive(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         format!("{} exists, but is not active on this node.", capitalised(&subject)),
         format!(
-            "Activate it on the node: lvchange -ay {} (add -K for a snapshot). If its volume \
-             group is on shared storage, first make sure that no other node has it active. If \
-             this recurs after each reboot, check auto_activation_volume_list in lvm.conf.",
-            name.as_deref().unwrap_or("GROUP/VOLUME")
+            "{} If this recurs after each reboot, check auto_activation_volume_list in lvm.conf.",
+            activate_logical_volume(name.as_deref().unwrap_or_default())
         ),
     );
     (said.is_some() || (is_defined && !case.error_points_elsewhere())).then(|| finding.detail(said))
@@ -131,10 +133,14 @@ fn encryption_key_rejected(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         "cryptsetup got no key for the encrypted volume, or a wrong one.",
         format!(
-            "Put the key that the volume was encrypted with into {}. A restored or cloned volume \
-             keeps the key of its source, and a stray newline counts as part of a key. Do not \
-             format the volume: its data is intact.",
-            case.orchestrator().secrets_setting
+            "Never overwrite the key in {}: other volumes may need it, and it may be the only \
+             copy. Do not format the volume. Find the key that it was encrypted with: a restored \
+             or cloned volume keeps its source's, and a stray newline counts. Test it with \
+             `cryptsetup open --test-passphrase --key-file FILE DEVICE`. Keep the old key, and \
+             put this one into a new secret for this volume alone. To make the volume use that: \
+             {}",
+            case.orchestrator().secrets_setting,
+            case.orchestrator().how_to_change_volume
         ),
     );
     Some(finding.detail(said))

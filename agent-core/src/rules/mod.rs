@@ -3,6 +3,7 @@
 //! Every rule is run, and the findings are ranked: a cause that says why before one that says only
 //! where, then by confidence, then in the order of [`Cause`].
 
+mod advice;
 mod case;
 pub mod cluster;
 mod daemon;

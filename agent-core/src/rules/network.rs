@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::SPARE_THE_SECRET;
 use super::daemon::daemon;
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
@@ -54,7 +55,8 @@ pub fn is_network_mount(case: &Case, step: &Step) -> bool {
 fn restore_it(case: &Case, what: &str) -> String {
     format!(
         "Check on the server whether it was deleted, renamed or never created. Creating an empty \
-         one lets the workload start without its data. If the volume has the wrong {what}: {}",
+         one lets the workload start without its data. Only if the volume has the wrong {what}, \
+         and you have found its own data elsewhere: {}",
         case.orchestrator().how_to_change_volume
     )
 }
@@ -157,8 +159,8 @@ fn refused_mount(case: &Case, fault: &Step) -> Option<Finding> {
                 .to_owned()
         }
         _ => format!(
-            "Check the user and the password or key in {}, and that the share allows that user and this \
-             node's address.",
+            "Check the user and the password or key in {}, and that the share allows that user \
+             and this node's address. {SPARE_THE_SECRET}",
             case.orchestrator().secrets_setting
         ),
     };
@@ -191,17 +193,20 @@ fn access_denied(case: &Case) -> Option<Finding> {
             format!("{} refused this node's login.", the_server(name)),
             match tool {
                 "iscsiadm" => format!(
-                    "Check the CHAP user and secret in {secrets}, and that the target allows \
-                     this node's initiator name, which is in /etc/iscsi/initiatorname.iscsi."
+                    "Check the CHAP user and secret in {secrets}, and that the target allows this \
+                     node's initiator name, which is in /etc/iscsi/initiatorname.iscsi. \
+                     {SPARE_THE_SECRET}"
                 ),
                 "nvme" => {
-                    "Add this node's host NQN, which is in /etc/nvme/hostnqn, to the subsystem's \
-                           allowed hosts, and check its key if it has one."
+                    "First make sure that this node was not fenced, and that no other node is \
+                     writing to the volume. Then add this node's host NQN, which is in \
+                     /etc/nvme/hostnqn, to the subsystem's allowed hosts, and check its key if it \
+                     has one."
                         .to_owned()
                 }
                 _ => format!(
                     "Check the user and key in {secrets}, and that user's permissions on the \
-                     pool."
+                     pool. {SPARE_THE_SECRET}"
                 ),
             },
         ),
@@ -210,8 +215,8 @@ fn access_denied(case: &Case) -> Option<Finding> {
                 .to_owned(),
             format!(
                 "Check that the plugin's credentials are valid and have not expired, and that \
-                 their role allows the action named in the error. They come from {secrets}, or \
-                 from the identity of the node or the workload."
+                 their role allows the action named in the error. They come from the identity of \
+                 the node or the workload, or from {secrets}. {SPARE_THE_SECRET}"
             ),
         ),
     };
@@ -297,8 +302,8 @@ fn backend_error(case: &Case) -> Option<Finding> {
     let used_up = case.said(Sign::UsedUp).map(|said| {
         Finding::new(
             "A quota or a storage pool on the backend is exhausted.",
-            "Raise the quota or grow the pool that the error names, or free space in it. The \
-             call is retried automatically.",
+            "Raise the quota or grow the pool that the error names. Delete no volume or snapshot \
+             for room unless its owner agrees. The call is retried automatically.",
         )
         .detail(said)
     });

@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::{SPARE_THE_PLUGIN, SPARE_THE_SECRET};
 use super::case::printed_by;
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
@@ -52,6 +53,26 @@ fn redundant_step<'a>(case: &Case<'a>) -> Option<&'a Step> {
     }
 }
 
+/// A mount hides what is in the directory, and the clean-up that follows may delete it.
+fn give_something_to_unmount(content: Option<Content>) -> &'static str {
+    match content {
+        Some(Content::Present) => {
+            "The directory is not empty. Its files are on the node's own disk, and may be the \
+             only copy of what a workload wrote: move them somewhere safe, and mount nothing over \
+             them."
+        }
+        Some(Content::Empty | Content::Missing) => {
+            "The agent found no files at that path. If it still has none, give the driver \
+             something to clean up: mount an empty, read-only tmpfs there."
+        }
+        None => {
+            "First look into the directory with ls -A, and move any files somewhere safe: \
+             they may be the only copy. Only once it has none, give the driver something to clean \
+             up: mount an empty, read-only tmpfs there."
+        }
+    }
+}
+
 fn not_idempotent(case: &Case) -> Option<Finding> {
     const REPORT: &str = "CSI requires a plugin to succeed when the work is already done: upgrade the driver, or report this to its maintainers.";
     if let Some(step) = redundant_step(case) {
@@ -64,8 +85,10 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
             match case.operation.kind.mounts() {
                 true => format!(
                     "An earlier attempt left a storage session (such as iSCSI) or a device \
-                     mapping behind. If nothing is mounted from it, close it manually; the next \
-                     attempt then succeeds. {REPORT}"
+                     mapping behind. One session can carry other volumes' disks, and a raw block \
+                     volume is in use without a mount. Close it manually only if it has this \
+                     volume alone (`iscsiadm -m session -P 3` or lsblk shows that) and nothing \
+                     has that mounted or open. {REPORT}"
                 ),
                 false => REPORT.to_owned(),
             },
@@ -84,8 +107,8 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
             (
                 is_mounted && (is_busy || says_so) && case.said(Sign::DeadMount).is_none(),
                 "the volume is mounted there already",
-                "If no workload uses the volume on this node, unmount that path manually; the \
-                 next attempt then succeeds.",
+                "Only if no workload uses the volume on this node, unmount that path manually, \
+                 without --lazy or --force; the next attempt then succeeds.",
             )
         }
         kind if kind.unmounts() => {
@@ -111,8 +134,7 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
                         || stops_at_unmount
                         || case.error().has(Sign::NotMounted)),
                 "nothing is mounted there any more",
-                "No data is at risk. Until the driver is fixed, give it something to clean up: \
-                 for example, mount an empty tmpfs at that path.",
+                give_something_to_unmount(case.facts.content),
             )
         }
         _ => return None,
@@ -137,7 +159,10 @@ fn plugin_unprivileged(case: &Case) -> Option<Finding> {
     let lacks_it = !of_syscall.or(case.facts.plugin_is_privileged)?;
     let finding = Finding::new(
         "The kernel refused the plugin with EPERM, because its process lacks CAP_SYS_ADMIN.",
-        format!("Run the plugin as root, and set {}.", case.orchestrator().privileged_setting),
+        format!(
+            "{SPARE_THE_PLUGIN} Run the plugin as root, and set {}.",
+            case.orchestrator().privileged_setting
+        ),
     );
     (lacks_it && (refused.is_some() || said.is_some()))
         .then(|| finding.detail(said).confirmed_if(refused.is_some() && case.is_sure()))
@@ -176,14 +201,18 @@ fn node_disk_full(case: &Case) -> Option<Finding> {
     let (state, advice) = match sign {
         Sign::NoSpace => (
             "has no space left",
-            "Free space or inodes on it (df -h and df -i show which), for example by pruning images and logs, or \
-             grow it. Delete nothing in a volume's directory: that deletes the volume's data.",
+            "Delete nothing in a volume's directory: that deletes the volume's data. Free space \
+             or inodes (df -h and df -i show which) by pruning images and logs, or grow the \
+             filesystem."
+                .to_owned(),
         ),
         _ => (
             "is read-only",
-            "If it is read-only on the node too, look in dmesg for the disk error that caused \
-             that, and drain and repair the node. Otherwise mount the directory read-write into \
-             the plugin's container.",
+            format!(
+                "If it is read-only on the node too, look in dmesg for the disk error that \
+                 caused that, and drain and repair the node. Otherwise the plugin's container \
+                 needs the directory mounted read-write. {SPARE_THE_PLUGIN}"
+            ),
         ),
     };
     let figures = disk.filter(|_| sign == Sign::NoSpace).map(|own| {
@@ -249,7 +278,9 @@ fn bad_parameter(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         "The plugin rejects the request, because a parameter or a secret is missing or invalid.",
         format!(
-            "Correct the value named in the error. For a secret, edit {}. For a parameter: {}",
+            "Change nothing until the error or the plugin's log names the value that is wrong. A \
+             secret's value is in {}. {SPARE_THE_SECRET} Only for a parameter that you know to be \
+             wrong: {}",
             orchestrator.secrets_setting, orchestrator.how_to_change_volume
         ),
     );

@@ -130,7 +130,8 @@ fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
     let is_sure = probe.is_surely_the_calls() && mkfs.is_surely_the_calls() && !case.incomplete;
     let first = match is_sure {
         true => {
-            "If the volume was not new, stop its workload now so that nothing more is written, snapshot it, and restore from a backup."
+            "If the volume was not new, stop its workload now so that nothing more is \
+             written, and snapshot it. Restore a backup to a new volume, and keep this one."
         }
         false => {
             "The evidence is not certain: check that this device is the volume's, and whether its data is still there."
@@ -156,9 +157,10 @@ fn formatted_again(case: &Case) -> Option<Finding> {
         case.facts.real_path(device),
         mkfs.name()
     );
-    let advice = "If the volume was wiped or created again on purpose, do nothing. Otherwise stop its \
-                  workload now so that nothing more is written, snapshot it, and restore from a backup. \
-                  A disk looks blank to a driver when its first blocks are damaged.";
+    let advice = "If the volume was wiped or created again on purpose, do nothing. Otherwise stop \
+        its workload now so that nothing more is written, and snapshot it. Restore a backup to a \
+        new volume, and keep this one. A disk looks blank to a driver when its first blocks are \
+        damaged.";
     Some(Finding::new(summary, advice))
 }
 

@@ -1,5 +1,6 @@
 //! The plugin or one of its helpers was killed.
 
+use super::advice::SPARE_THE_PLUGIN;
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::step::Ending;
@@ -16,9 +17,11 @@ fn out_of_memory(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("The kernel killed {victim} because it ran out of memory (OOM kill)."),
-        "Raise the memory limit of the plugin's container. mkfs and fsck count against it, and \
-         need more for a larger volume. If the container has no limit, the node itself ran out \
-         of memory.",
+        format!(
+            "mkfs and fsck count against the memory limit of the plugin's container, and need \
+             more for a larger volume. {SPARE_THE_PLUGIN} Raise that limit. If the container has \
+             none, the node itself ran out of memory."
+        ),
     );
     Some(finding.confirmed_if(is_sure))
 }

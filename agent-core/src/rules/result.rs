@@ -1,6 +1,7 @@
 //! Every call was answered OK, and yet the result is wrong for the caller. These rules read the
 //! node's state after the reply, which confirms what they find.
 
+use super::advice::SPARE_THE_PLUGIN;
 use super::case::quote;
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
@@ -32,8 +33,8 @@ pub const RULES: &[Rule] = &[
 pub const OWNERSHIP: Rule = rule(Cause::OwnershipChangeSlow, ownership_change_slow);
 
 const ON_NODE_DISK: &str = "The workload's writes go to the node's own disk.";
-const RESCUE: &str = "Before the workload is restarted, copy out what it has written: that data \
-                      is deleted along with the workload's directory.";
+const RESCUE: &str = "First pause the workload's writes, and copy what it has written to a place \
+    outside the volume: a restart can delete or hide that data.";
 
 fn confirmed(summary: String, advice: impl Into<String>) -> Finding {
     Finding::new(summary, advice).confirmed_if(true)
@@ -62,9 +63,9 @@ fn volume_metadata_missing(case: &Case) -> Option<Finding> {
              never asks for the unmount.",
             parent(case.path())
         ),
-        "Recreate the file, with driverName and volumeHandle as in the PV, or unmount the path \
-         manually. Never delete the directory while the volume is mounted in it: that deletes \
-         its data.",
+        "Never delete the directory while the volume is mounted in it: that deletes its data. \
+         Recreate the file, with driverName and volumeHandle as in the PV. Or, once no workload \
+         uses that path, unmount it manually, without --lazy or --force.",
     ))
 }
 
@@ -96,7 +97,7 @@ fn bypass(case: &Case, cause: Cause, test: fn(&Case) -> Option<Finding>) -> Opti
              the change. {ON_NODE_DISK}",
             case.path()
         ),
-        format!("Restart the workload to give it the volume. {RESCUE}"),
+        format!("{RESCUE} Then restart the workload to give it the volume."),
     );
     Some(finding.detail(holder).confirmed_if(case.facts.bare_bind.is_some()))
 }
@@ -137,7 +138,10 @@ fn mount_not_propagated(case: &Case) -> Option<Finding> {
              {ON_NODE_DISK}",
             case.path()
         ),
-        format!("{} {RESCUE}", (case.orchestrator().how_to_share_directory)(directory)),
+        format!(
+            "{RESCUE} {SPARE_THE_PLUGIN} {} Then restart the workload.",
+            (case.orchestrator().how_to_share_directory)(directory)
+        ),
     ))
 }
 
@@ -215,9 +219,9 @@ fn publish_without_stage(case: &Case) -> Option<Finding> {
             case.request.staging
         ),
         format!(
-            "NodeStageVolume was skipped or its mount was lost, for example after a restart of \
-             the node or the plugin. {RESCUE} Then stop all workloads that use the volume on \
-             this node, so that it is staged again."
+            "{RESCUE} Do so for each workload that uses the volume on this node. Then stop \
+             them all, so that it is staged again. NodeStageVolume was skipped or its mount was \
+             lost, for example after a restart of the node or the plugin."
         ),
     ))
 }
@@ -254,7 +258,10 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     );
     let finding = match case.request.read_only {
         true => Finding::new(format!("{summary} The workload reads an empty directory."), advice),
-        false => confirmed(format!("{summary} {ON_NODE_DISK}"), format!("{advice} {RESCUE}")),
+        false => confirmed(
+            format!("{summary} {ON_NODE_DISK}"),
+            format!("{RESCUE} Then restart the workload. {advice}"),
+        ),
     };
     (holder.is_some() || case.operation.source != Source::Found).then(|| finding.detail(holder))
 }
@@ -269,9 +276,10 @@ fn stacked_mounts(case: &Case) -> Option<Finding> {
     (repeats > 0 && !is_recovery && stale_mount(case).is_none()).then(|| {
         confirmed(
             format!("The volume is mounted {} times at {}.", repeats + 1, case.path()),
-            "NodeUnpublishVolume removes only one mount, so the rest will keep the volume from \
-             being detached. Unmount the extra ones, and report to the driver's maintainers that \
-             it mounts without checking first.",
+            "Leave the mounts while the workload runs. NodeUnpublishVolume removes only one, so \
+             the rest will keep the volume from being detached. Once no workload uses that path, \
+             unmount it manually, without --lazy or --force, until findmnt shows nothing there. \
+             Report to the driver's maintainers that it mounts without checking first.",
         )
     })
 }
@@ -293,9 +301,10 @@ fn still_mounted(case: &Case) -> Option<Finding> {
             case.path(),
             mount.below
         ),
-        "Unmount it manually before the volume is detached, or its unwritten data is lost. Check \
-         that the plugin's unmounts propagate from its container to the node, and whether the \
-         volume was mounted more than once.",
+        "Do not detach the volume while it is mounted, or its unwritten data is lost. Once no \
+         workload uses that path, unmount it manually, without --lazy or --force. Check that the \
+         plugin's unmounts propagate from its container to the node, and whether the volume was \
+         mounted more than once.",
     ))
 }
 
@@ -317,9 +326,10 @@ fn mount_leaked(case: &Case) -> Option<Finding> {
             case.path()
         ),
         format!(
-            "The device stays in use, and detaching it can hang or lose data. Restart the \
-             process that keeps it mounted. If it is a container that mounts the node's \
-             directories, give that mount {}.",
+            "The device stays in use, and detaching it can hang or lose data. The process that \
+             keeps it mounted may be a healthy workload, or a plugin that serves FUSE mounts: \
+             have its owner restart it when that is safe. If it is a container that mounts the \
+             node's directories, give that mount {}.",
             case.orchestrator().follow_mounts_setting
         ),
     );
@@ -338,8 +348,11 @@ fn ownership_change_slow(case: &Case) -> Option<Finding> {
             "The volume is mounted, and kubelet has been changing the owner of every file in it for {}, to apply the pod's fsGroup.",
             format_duration(took)
         ),
-        "The pod starts when that is done; deleting the pod only makes kubelet start over. Set \
-         fsGroupChangePolicy: OnRootMismatch in the pod's securityContext, so that it is done \
-         only once.",
+        "Let it finish: deleting the pod only makes kubelet start over. So that it is done only \
+         once, set fsGroupChangePolicy, which cannot be edited on a pod. For a Deployment or a \
+         StatefulSet, wait until this pod has started and all its pods may be restarted, then run \
+         `kubectl patch KIND NAME -n NAMESPACE -p \
+         '{\"spec\":{\"template\":{\"spec\":{\"securityContext\":{\"fsGroupChangePolicy\":\"OnRootMismatch\"}}}}}'`. \
+         For a Job or a bare pod, set it in the manifest for the next run.",
     ))
 }

@@ -2,6 +2,7 @@
 
 use linux_errnos::x86_64::Errno;
 
+use super::advice::{SPARE_THE_PLUGIN, argument};
 use super::case::logged;
 use super::fallback::outcome;
 use super::{Case, Rule, layers, rule};
@@ -20,20 +21,25 @@ pub const RULES: &[Rule] = &[
 
 const ISCSID: &str = "iscsid";
 pub const MULTIPATHD: &str = "multipathd";
+/// Any other name is a socket's, which must not be taken for a unit to start.
+const SERVICES: [&str; 7] =
+    [ISCSID, MULTIPATHD, "rpc.statd", "rpcbind", "rpc.gssd", "glusterd", "lvmlockd"];
 
-/// The service's name, or the path of its socket. `None` if the words name neither.
-fn named_service<'a>(case: &Case<'a>) -> Option<&'a str> {
-    let by_tool = case.around_fault().any(|step| step.name() == "iscsiadm").then_some(ISCSID);
-    let is_iscsi = |name: &str| name.to_ascii_lowercase().starts_with("iscsi");
-    by_tool.or(case
-        .about(Sign::ServiceDown)
-        .next()
-        .map(|own| if is_iscsi(own) { ISCSID } else { own }))
+/// `None` if the words name no known service.
+fn named_service(case: &Case) -> Option<&'static str> {
+    if case.around_fault().any(|step| step.name() == "iscsiadm") {
+        return Some(ISCSID);
+    }
+    let name = case.about(Sign::ServiceDown).next()?.to_ascii_lowercase();
+    if name.starts_with("iscsi") {
+        return Some(ISCSID);
+    }
+    SERVICES.into_iter().find(|service| *service == name)
 }
 
 fn services(case: &Case, request: &mut FactsRequest) {
     let named = named_service(case).filter(|_| case.said(Sign::ServiceDown).is_some());
-    request.services.extend(named.filter(|name| !name.starts_with('/')).map(str::to_owned));
+    request.services.extend(named.map(str::to_owned));
 }
 
 pub fn node_service_down(case: &Case) -> Option<Finding> {
@@ -48,13 +54,13 @@ pub fn node_service_down(case: &Case) -> Option<Finding> {
         Some((name, Some(true))) => Finding::new(
             format!("{name} runs on this node, but does not answer {}.", case.actor()),
             format!(
-                "Run the plugin in the node's network namespace, and mount the node's /run into \
-                 its container, because that is where {name} listens. A plugin that uses nsenter \
-                 needs the node's PID namespace too. If all that is set, read {name}'s log on the \
-                 node."
+                "Read {name}'s log on the node, and do not restart it for this. \
+                 {SPARE_THE_PLUGIN} Run the plugin in the node's network namespace, and mount the \
+                 node's /run into its container, because that is where {name} listens. A plugin \
+                 that uses nsenter needs the node's PID namespace too."
             ),
         ),
-        Some((name, runs)) if !name.starts_with('/') => {
+        Some((name, runs)) => {
             let (unit, other_way) = match name {
                 "rpc.statd" => {
                     ("rpc-statd", " Or mount with NFS version 4, which does not need it.")
@@ -62,11 +68,18 @@ pub fn node_service_down(case: &Case) -> Option<Finding> {
                 "rpc.gssd" => ("rpc-gssd", ""),
                 _ => (name, ""),
             };
+            let check = match name {
+                MULTIPATHD => {
+                    "First run `multipath -d` to see which disks it would claim, and blacklist \
+                     those of other drivers, whose volumes would no longer mount. "
+                }
+                _ => "",
+            };
             Finding::new(
                 format!("{name} is not running on this node, and the volume needs it."),
                 format!(
-                    "Install it on the node if necessary, and start it: systemctl enable --now \
-                     {unit}.{other_way}"
+                    "{check}Install it on the node if necessary, and start it: `systemctl \
+                     enable --now {unit}`.{other_way}"
                 ),
             )
             .confirmed_if(runs == Some(false) && case.is_sure() && said.is_some())
@@ -135,7 +148,10 @@ fn module_missing(case: &Case) -> Option<Finding> {
             "The kernel module nvme-fabrics, which nvme-tcp depends on,".to_owned(),
             "Run modprobe nvme-tcp on the node (or nvme-rdma, if that is the transport)".to_owned(),
         ),
-        _ => (format!("The kernel module {name}"), format!("Run modprobe {name} on the node")),
+        _ => (
+            format!("The kernel module {name}"),
+            format!("Run modprobe {} on the node", argument(&name, "MODULE")),
+        ),
     };
     let finding = Finding::new(
         format!("{what} is not loaded on this node."),
@@ -154,8 +170,9 @@ fn control_device_missing(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         format!("The kernel module {module} is loaded, but {path} does not exist for the plugin."),
         format!(
-            "Mount the node's /dev, or at least {path}, into the plugin's container. If the module was \
-             loaded after the plugin started, restarting the plugin is enough."
+            "{SPARE_THE_PLUGIN} Mount the node's /dev, or at least {path}, into the plugin's \
+             container. If the module was loaded after the plugin started, restarting the plugin \
+             is enough."
         ),
     );
     (case.facts.has_module(&module) == Some(true) && case.facts.is_absent(path))
@@ -169,9 +186,27 @@ fn session_failed(case: &Case) -> Option<Finding> {
             "The node has no record of this target. Check that the portal offers it to this node's \
              initiator name, which is in /etc/iscsi/initiatorname.iscsi."
         }
-        ("iscsiadm", Some(6 | 7)) => {
-            "Check that iscsiadm is the version that wrote the records in /etc/iscsi/nodes, and remove a \
-             record that it cannot read."
+        ("iscsiadm", _) if step.output.has(Sign::NoSuchInterface) => {
+            "The node has no usable iSCSI interface of that name, and its target records are not \
+             at fault. `iscsiadm -m iface` lists the interfaces. Create the missing one, or \
+             correct the name that the driver is given."
+        }
+        ("iscsiadm", Some(6 | 7)) if step.output.has(Sign::BadRecord) => {
+            "iscsiadm cannot parse a record, often because another version wrote it: make the \
+             plugin and the node use the same version. Other volumes need their records to log in \
+             again, so delete none. If one has to be corrected, copy it first, and change only \
+             the line that iscsiadm names."
+        }
+        ("iscsiadm", Some(6)) => {
+            "Start from what iscsiadm printed. Check that the interface that it was given is in \
+             `iscsiadm -m iface`, and that it can read, write and lock its database, in \
+             /etc/iscsi or /var/lib/iscsi. Delete no record: other volumes need theirs to log in \
+             again."
+        }
+        ("iscsiadm", Some(7)) => {
+            "Start from what iscsiadm printed, and compare its arguments in this event's steps \
+             with the volume's target, portal and interface. Delete no record: other volumes need \
+             theirs to log in again."
         }
         ("iscsiadm", _) => {
             "Check on the storage server that the target exists under this name, and that it \
@@ -182,8 +217,10 @@ fn session_failed(case: &Case) -> Option<Finding> {
              and that it allows this node's host NQN. nvme discover lists what it offers."
         }
         ("rbd" | "rbd-nbd", _) => {
-            "Check that the image and its pool exist, that the map options match the monitors' \
-             ports and this kernel, and that ceph osd blocklist ls does not list this node."
+            "Check that the image and its pool exist, and that the map options match the \
+             monitors' ports and this kernel. If `ceph osd blocklist ls` lists this node, it was \
+             fenced: leave the entry until the node has been drained and rebooted, or its old \
+             writes can corrupt images."
         }
         _ => {
             "drbdadm status shows the resource's peers and disks: the resource needs an UpToDate \

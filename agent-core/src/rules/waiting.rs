@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tracing::debug;
 
+use super::advice::{SPARE_THE_PLUGIN, argument};
 use crate::api;
 use crate::cause::{Cause, Diagnosis, Finding, Kind};
 use crate::drivers::Absence;
-use crate::orchestrator::kubelet::LONGEST_RETRY;
+use crate::orchestrator::kubelet::{LONGEST_RETRY, RECREATE_PV};
 use crate::output::Phase;
 use crate::time::format_duration;
 use crate::words::{clip, listed};
@@ -66,10 +67,12 @@ fn duplicate_volume_handle(wait: &Wait) -> Option<Finding> {
                 "The PVs {pvs} have the same driver and volumeHandle. kubelet treats them as one \
                  volume, so it mounts one and keeps waiting for the other."
             ),
-            "Use one claim, and mount it twice with subPath. Or give one PV its own volumeHandle \
-             (drivers for shared filesystems accept any unique string): first set its \
-             persistentVolumeReclaimPolicy to Retain, then delete it and its claim, and create \
-             both again.",
+            format!(
+                "Use one claim, and mount it twice with subPath; delete neither claim, as \
+                 that can delete the data of both. Most drivers find the data by the volumeHandle, \
+                 so change it only if the driver's manual gives a second form for the same data. \
+                 In that case, for one of the PVs: {RECREATE_PV}"
+            ),
         )
     })
 }
@@ -104,6 +107,13 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
              the plugin's NodeGetInfo call fails, or a topology label conflicts with the node's.",
         ),
     };
+    let advice = match wait.absence {
+        // The fix is often a change to the DaemonSet, which restarts the plugin on every node.
+        Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided) => {
+            format!("{advice} {SPARE_THE_PLUGIN}")
+        }
+        _ => advice.to_owned(),
+    };
     Some(Finding::new(
         format!("The driver {} is not registered on {}: {reason}.", wait.volume.driver, wait.node),
         advice,
@@ -118,30 +128,46 @@ fn attach_stalled(wait: &Wait) -> Option<Finding> {
             "no VolumeAttachment has been created for it".to_owned(),
             "The attach controller in kube-controller-manager creates it: check that the \
              controller is running, and that the node has the annotation \
-             volumes.kubernetes.io/controller-managed-attach-detach.",
+             volumes.kubernetes.io/controller-managed-attach-detach."
+                .to_owned(),
         ),
         Attachment::HeldElsewhere(node) => (
             format!(
                 "it is still attached to {}, and can be attached to only one node",
                 node.as_deref().unwrap_or("another node")
             ),
-            "Stop the pod that uses it there, or run this pod on that node. If that node is \
-             down, make sure that it is powered off before you taint it \
-             node.kubernetes.io/out-of-service.",
+            format!(
+                "If a pod there still needs the volume, run this pod on that node. If that node \
+                 is down, first make sure that it is powered off: the taint evicts its pods and \
+                 detaches all its volumes. Only then run `kubectl taint node {} \
+                 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`. Once the volumes have \
+                 moved and the node is repaired, run that again with a - at its end.",
+                argument(node.as_deref().unwrap_or_default(), "NODE")
+            ),
         ),
         Attachment::Unanswered => (
             format!("the attacher of {driver} has not answered its VolumeAttachment"),
-            "Check that the driver's controller and its csi-attacher sidecar are running. If the \
-             driver has no attach step, it needs a CSIDriver object with attachRequired: false.",
+            format!(
+                "Check that the driver's controller and its csi-attacher sidecar are running. \
+                 Only if the driver's manual says that it has no attach step, it needs a \
+                 CSIDriver object with attachRequired: false; any other driver's volumes would no \
+                 longer mount. That field cannot be edited, so replace an existing object: \
+                 `kubectl patch --dry-run=client -o yaml csidriver {} -p \
+                 '{{\"spec\":{{\"attachRequired\":false}}}}' > driver.yaml`, then `kubectl \
+                 replace --force -f driver.yaml`.",
+                argument(driver, "DRIVER")
+            ),
         ),
         Attachment::Failed(error) => (
             format!("the attacher of {driver} fails with \"{}\"", clip(error, QUOTE_BYTES)),
             "The error comes from the storage provider. Check the node's limit of attached \
-             volumes, the volume's zone and state, and the controller's credentials.",
+             volumes, the volume's zone and state, and the controller's credentials."
+                .to_owned(),
         ),
         Attachment::Detaching => (
             "its previous attachment to this node is still being deleted".to_owned(),
-            "Look at that VolumeAttachment's detachError with kubectl describe volumeattachment.",
+            "Look at that VolumeAttachment's detachError with kubectl describe volumeattachment."
+                .to_owned(),
         ),
     };
     Some(Finding::new(

@@ -1,5 +1,6 @@
 //! The engine on a scripted node.
 
+mod advice;
 mod answers;
 mod causes;
 mod in_use;

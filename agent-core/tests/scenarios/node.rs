@@ -1,6 +1,10 @@
 //! A scripted node: one plugin, its caller, and a state from which the engine's requests for facts
 //! are answered. Like a real node, it tells only what it is asked.
 
+// With a path, because the agent's tests include this file from elsewhere.
+#[path = "safeguards.rs"]
+pub mod safeguards;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -140,7 +144,10 @@ impl Node {
         self.engine.handle(Stamped { at: self.now, what });
         for output in self.engine.outputs() {
             match (output, &mut self.unanswered) {
-                (Output::Event { event, .. }, _) => self.events.push(*event),
+                (Output::Event { event, .. }, _) => {
+                    safeguards::assert_safe(&event.advice);
+                    self.events.push(*event);
+                }
                 (Output::Journal(entry), _) => self.journal.push(*entry),
                 (Output::Ask(subject, request), Some(queue)) => queue.push((subject, *request)),
                 (Output::Ask(subject, request), None) => self.answer(subject, &request),

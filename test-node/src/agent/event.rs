@@ -103,6 +103,14 @@ impl Event {
         })
     }
 
+    /// The first command in the advice that has `part` in it.
+    pub fn advised(&self, part: &str) -> Result<&str> {
+        let mut commands = self.advice.split('`').skip(1).step_by(2);
+        commands
+            .find(|command| command.contains(part))
+            .with_context(|| format!("no command with {part:?} in: {}", self.advice))
+    }
+
     /// The first run of `program`.
     pub fn exec(&self, program: &str) -> Result<&Step> {
         self.step(program, |step| step.r#type == "exec" && step.program == program)

@@ -3,6 +3,7 @@
 //! Each test starts one cluster and plays many scenarios on it. `MOUNTSCOPE_SCENARIO=TEXT` plays only
 //! those whose names contain the text.
 
+mod advice;
 mod attachments;
 mod connecting;
 mod draining;
@@ -58,6 +59,12 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &silent_kubelet::two_volumes_with_one_handle,
                 &silent_kubelet::volume_metadata_that_is_gone,
                 &silent_kubelet::a_secret_that_is_missing,
+                &advice::a_recreated_pv_goes_to_its_claim_and_not_to_a_rival,
+                &advice::a_claim_gets_another_data_source,
+                &advice::a_claim_gets_a_corrected_class,
+                &advice::a_driver_stops_requiring_attachment,
+                &advice::a_workload_gets_a_policy_for_fs_group,
+                &advice::a_node_is_put_out_of_service_and_back,
                 &tenants::events_hold_no_output_of_helpers,
                 &tenants::events_hold_nothing_of_other_tenants,
                 &tenants::events_are_few_and_fit_the_limit,

@@ -1,5 +1,6 @@
 //! The real agent on the real kernel, as a black box. Needs root.
 
+mod advice;
 mod after_the_mount;
 mod answers;
 mod asking;
