@@ -58,7 +58,7 @@ fn the_corpus_has_the_same_causes_and_ends() {
         incidents.iter().map(|life| life.replace(" confirmed", "").replace(" likely", "")).collect()
     };
     table::assert_rows(|row, recording| {
-        let incidents = table::incidents(&minimised(recording));
+        let incidents = table::incidents(&minimised(recording), |_| {});
         (without_confidence(&row.incidents), without_confidence(&incidents))
     });
 }

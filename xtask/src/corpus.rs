@@ -27,7 +27,8 @@ pub fn record(sh: &Shell, tiers: &[Tier]) -> Result<()> {
             .run()?;
         keep_new(sh, made.path(), &kept)?;
     }
-    take_snapshots(sh)
+    ask_for_rows();
+    Ok(())
 }
 
 /// Copies the recordings that `kept` does not have yet.
@@ -41,13 +42,9 @@ pub fn keep_new(sh: &Shell, made: &Path, kept: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn take_snapshots(sh: &Shell) -> Result<()> {
-    announce("Taking snapshots of the events; read them before you commit");
-    cmd!(sh, "cargo test -p mountscope-core --test corpus -- --exact events")
-        .env("INSTA_UPDATE", "always")
-        .run()?;
+pub fn ask_for_rows() {
     announce(&format!(
-        "The corpus fails until each new recording has a row in {CORPUS}/TIER.txt. Write it from the scenario"
+        "Write each new recording's row in {CORPUS}/TIER.txt from its scenario, and then accept \
+         its wording, as docs/development.md says"
     ));
-    Ok(())
 }

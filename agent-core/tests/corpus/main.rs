@@ -3,6 +3,7 @@
 
 mod signals;
 mod table;
+mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -16,6 +17,7 @@ use mountscope_core::output::Output;
 use mountscope_core::recording;
 
 use self::table::{CORPUS, RECORDINGS, ROWS};
+use self::wording::Wording;
 
 fn replay(recording: &str) -> Vec<Event> {
     let mut events = Vec::new();
@@ -40,9 +42,15 @@ fn rewrite(recording: &str, marker: &str, change: impl Fn(&mut Stamped)) -> Stri
     rewritten
 }
 
+/// In this order, so that no snapshot is accepted while a verdict is wrong.
 #[test]
-fn the_table_holds() {
-    table::assert_holds(str::to_owned);
+fn the_table_holds_and_the_wording_is_unchanged() {
+    let mut wording = Wording::default();
+    table::assert_rows(|row, recording| {
+        let incidents = table::incidents(recording, |event| wording.add(&row.name, event));
+        (row.incidents.clone(), incidents)
+    });
+    wording.assert_unchanged();
 }
 
 #[test]
@@ -150,9 +158,8 @@ fn scenarios_recordings_rows_and_snapshots_go_together() {
     for name in ROWS.keys().filter(|name| !RECORDINGS.contains_key(*name)) {
         strays.push(format!("the row of {name} has no recording"));
     }
-    let snapshot_of =
-        |name: &String| format!("corpus__events@{}.recording.snap", name.replace('/', "__"));
-    let snapshots: BTreeSet<String> = RECORDINGS.keys().map(snapshot_of).collect();
+    let snapshots: BTreeSet<String> =
+        RECORDINGS.keys().map(|name| wording::snapshot_of(name)).collect();
     for file in table::file_names(Path::new(CORPUS).join("snapshots")) {
         if file.ends_with(".snap") && !snapshots.contains(&file) {
             strays.push(format!("the snapshot {file} has no recording"));
@@ -166,13 +173,4 @@ fn sources_in(path: &Path) -> String {
         return table::file_names(path).iter().map(|name| sources_in(&path.join(name))).collect();
     }
     fs::read_to_string(path).unwrap_or_default()
-}
-
-#[test]
-fn events() {
-    insta::with_settings!({ omit_expression => true }, {
-        insta::glob!("*/*.recording", |file| {
-            insta::assert_yaml_snapshot!(replay(&fs::read_to_string(file).unwrap()));
-        });
-    });
 }

@@ -18,12 +18,12 @@ pub fn derived_afresh(recording: &str) -> String {
         })
         | Observation::KernelLine { text, signals }
         | Observation::Logged(Logged { text, signals, .. }) => reclassify(text, signals),
+        // The engine classifies output that has no signals, as only it knows the program.
         Observation::StepPrinted { output, signals, .. }
-        | Observation::StepEnded(StepEnded { output, signals, .. }) => {
-            // The engine classifies output that has no signals, as only it knows the program.
-            if !is_withheld(output) {
-                *signals = None;
-            }
+        | Observation::StepEnded(StepEnded { output, signals, .. })
+            if !is_withheld(output) =>
+        {
+            *signals = None
         }
         _ => {}
     })

@@ -21,6 +21,7 @@ pub static ROWS: LazyLock<BTreeMap<String, Row>> = LazyLock::new(read_rows);
 
 #[derive(Default)]
 pub struct Row {
+    pub name: String,
     pub lines: usize,
     pub incidents: Vec<String>,
     /// Each is `CAUSE gives OTHERS`.
@@ -72,7 +73,7 @@ fn read_rows() -> BTreeMap<String, Row> {
                 panic!("{file}:{number}: not `SCENARIO | LINES | INCIDENTS`: {line}");
             };
             name = format!("{tier}/{scenario}");
-            let earlier = rows.insert(name.clone(), row);
+            let earlier = rows.insert(name.clone(), Row { name: name.clone(), ..row });
             assert!(earlier.is_none(), "{file}:{number}: a second row for {scenario}");
         }
     }
@@ -118,7 +119,7 @@ pub fn runs(recording: &str) -> Vec<String> {
 }
 
 /// Each incident's life, in the table's notation. A fault in the recording is listed like one.
-pub fn incidents(recording: &str) -> Vec<String> {
+pub fn incidents(recording: &str, mut on_event: impl FnMut(&Event)) -> Vec<String> {
     #[derive(Default)]
     struct Life {
         states: Vec<String>,
@@ -129,6 +130,7 @@ pub fn incidents(recording: &str) -> Vec<String> {
     let mut listed = Vec::new();
     for (run, text) in runs(recording).iter().enumerate() {
         let replayed = recording::replay(text.as_bytes(), |event| {
+            on_event(&event);
             let life = lives.entry(event.incident.clone()).or_default();
             if life.last_run != run && !life.states.is_empty() {
                 life.states.push("restart".to_owned());
@@ -163,11 +165,11 @@ fn state(event: &Event) -> String {
 
 /// Every recording, after `change`, must report what its row says.
 pub fn assert_holds(change: impl Fn(&str) -> String) {
-    assert_rows(|row, recording| (row.incidents.clone(), incidents(&change(recording))));
+    assert_rows(|row, recording| (row.incidents.clone(), incidents(&change(recording), |_| {})));
 }
 
 /// `compare` gives what is expected and what is got, in any order. All that differ are printed.
-pub fn assert_rows(compare: impl Fn(&Row, &str) -> (Vec<String>, Vec<String>)) {
+pub fn assert_rows(mut compare: impl FnMut(&Row, &str) -> (Vec<String>, Vec<String>)) {
     let (mut report, mut wrong) = (String::new(), 0);
     for (name, recording) in RECORDINGS.iter() {
         let Some(row) = ROWS.get(name) else { continue };

@@ -97,5 +97,6 @@ fn add_to_corpus(sh: &Shell, recordings: &Path) -> Result<()> {
         }
     }
     corpus::keep_new(sh, recordings, &sh.create_dir(format!("{}/stacks", corpus::CORPUS))?)?;
-    corpus::take_snapshots(sh)
+    corpus::ask_for_rows();
+    Ok(())
 }
