@@ -65,6 +65,10 @@ impl Performer<'_> {
                 let line = format!("{line}\n");
                 eprint!("{line}");
             }
+            Prelude::LogInBackground(line) => {
+                let line = format!("{line}\n");
+                std::thread::spawn(move || eprint!("{line}")).join().expect("it only prints");
+            }
             Prelude::Sleep(duration) => sleep(*duration),
             Prelude::Companion(argv) => {
                 let mut command = self.launcher.command(&argv[0])?;

@@ -108,6 +108,8 @@ pub enum Prelude {
     Connect(String),
     /// Writes a line to the plugin's stderr.
     Log(String),
+    /// The same from a thread that serves no call.
+    LogInBackground(String),
     Sleep(Duration),
     /// Starts a helper that runs until the volume is unstaged, like a tunnel.
     Companion(Vec<String>),
