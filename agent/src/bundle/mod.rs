@@ -2,6 +2,7 @@
 
 mod aliases;
 mod objects;
+mod timing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -26,6 +27,8 @@ versions.json
 
 Secrets are replaced with <redacted>, and the names of other volumes and workloads with other-N.
 ";
+const BY_TIMING: &str = "Steps and log lines that only timing links to the call are left out, \
+    because they may be about another volume.";
 
 #[derive(Default)]
 pub struct Bundle {
@@ -62,7 +65,13 @@ impl Bundle {
         let recordings: Vec<Recording> =
             recordings.iter().filter_map(|own| serde_json::from_str(own).ok()).collect();
         for event in &events {
-            let mut shown = json!(event);
+            let mut recording = recordings.iter().find(|r| r.incident == event.incident).cloned();
+            let mut linked = event.clone();
+            let has_lost = timing::remove(&mut linked, recording.as_mut());
+            if has_lost && !bundle.gaps.iter().any(|gap| gap == BY_TIMING) {
+                bundle.gaps.push(BY_TIMING.to_owned());
+            }
+            let mut shown = json!(linked);
             aliases.apply(&mut shown);
             let shown: api::Event = serde_json::from_value(shown)?;
             *bundle.files.entry("events.jsonl".to_owned()).or_default() += &json::line(&shown);
@@ -78,8 +87,8 @@ impl Bundle {
                     },
                 );
             }
-            match recordings.iter().find(|own| own.incident == event.incident) {
-                Some(recording) => bundle.add_recording(event, recording.clone(), &mut aliases),
+            match recording {
+                Some(recording) => bundle.add_recording(event, recording, &mut aliases),
                 None if event.incident.is_empty() => {}
                 None => bundle
                     .gaps
@@ -123,7 +132,7 @@ impl Bundle {
             .is_err()
             || !gives_cause
         {
-            self.gaps.push(format!("The recording of incident {} does not replay to {}, because that cause rests on other calls or on earlier ones.", event.incident, event.cause));
+            self.gaps.push(format!("The recording of incident {} does not replay to {}, because that cause rests on other calls, on earlier ones, or on what is left out.", event.incident, event.cause));
         }
         self.files.insert(format!("{}.recording", file_name(&event.incident)), lines);
     }

@@ -1,0 +1,136 @@
+//! A bundle has nothing that only timing links to the call.
+
+use std::collections::BTreeMap;
+
+use mountscope::bundle::Bundle;
+use mountscope_core::engine::Engine;
+use mountscope_core::journal::Entry;
+use mountscope_core::output::Output;
+use mountscope_core::{api, recording};
+use serde_json::{Value, json};
+
+/// Each event of a run, with the recording that its incident had by then.
+fn explanations(run: &str) -> Vec<api::Explanation> {
+    let with_journal = |settings| {
+        let mut engine = Engine::new(settings);
+        engine.keep_journal();
+        engine
+    };
+    let (mut events, mut recordings) = (Vec::new(), BTreeMap::new());
+    let take = |output| match output {
+        Output::Event { event, .. } => events.push(*event),
+        Output::Journal(entry) => {
+            if let Entry::Recording(recording) = *entry {
+                recordings.insert(recording.incident.clone(), json!(recording).to_string());
+            }
+        }
+        _ => {}
+    };
+    recording::replay_with(run.as_bytes(), with_journal, take).unwrap();
+    let explanation = |event: api::Event| api::Explanation {
+        recordings: Vec::from_iter(recordings.get(&event.incident).cloned()),
+        events: vec![event],
+        ..Default::default()
+    };
+    events.into_iter().map(explanation).collect()
+}
+
+fn bundle(found: api::Explanation) -> BTreeMap<String, String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(Bundle::new(found, Err(anyhow::anyhow!("no cluster")))).unwrap().files
+}
+
+/// A stage that fails after these observations, and with `succeeds` is then tried again.
+fn failed_stage(during: &[Value], succeeds: bool) -> String {
+    let process = json!({"id": 2, "pid": 20, "mount_namespace": 1});
+    let request =
+        json!({"volume_id": "vol-1", "path": "/k/plugins/kubernetes.io/csi/d/h/globalmount"});
+    let call = |call: u32| json!({"is": "call_began", "call": call, "plugin": 1, "method": "NodeStageVolume", "caller": process, "request": request});
+    let reply = |call: u32, code: u32, message: &str| json!({"is": "call_ended", "call": call, "outcome": {"replied": {"code": code, "message": message}}});
+    let mut lines = vec![
+        json!({"is": "plugin_found", "plugin": 1, "socket": "/k/plugins/d/csi.sock"}),
+        json!({"is": "plugin_named", "plugin": 1, "driver": "d"}),
+        json!({"is": "plugin_serving", "plugin": 1, "process": process}),
+        call(1),
+    ];
+    lines.extend(during.iter().cloned());
+    lines.push(reply(1, 13, "internal error"));
+    let failed = lines.len();
+    lines.push(json!({"is": "tick"}));
+    if succeeds {
+        lines.extend([call(90), reply(90, 0, ""), json!({"is": "tick"}), json!({"is": "tick"})]);
+    }
+    let mut run = json!({"mountscope_recording": 1, "settings": {"node": "n", "stall_after": {"secs": 30, "nanos": 0}, "minimal": false}}).to_string();
+    for (index, mut line) in lines.into_iter().enumerate() {
+        line["at"] = json!(index * 1_000_000 + (index + 1).saturating_sub(failed) * 10_000_000_000);
+        run += &format!("\n{line}");
+    }
+    run + "\n"
+}
+
+fn logged(name: &str, text: &str) -> Value {
+    json!({"is": "logged", "plugin": 2, "name": name, "is_alone": true, "severity": "error", "text": text})
+}
+
+#[test]
+fn what_may_be_another_tenants_is_in_no_file_and_the_calls_own_line_stays() {
+    let ours = logged("vol-1", "cannot attach vol-1");
+    let process = json!({"id": 7, "pid": 70, "mount_namespace": 1});
+    let action = json!({"exec": {"program": "lvchange", "args": ["-ay", "/dev/acme/payroll"]}});
+    let helper = [
+        json!({"is": "step_began", "step": 5, "process": process, "plugin": 2, "action": action}),
+        json!({"is": "step_ended", "step": 5, "ending": {"exited": 5}, "output": "payroll is locked"}),
+    ];
+    let line = [logged("", "cannot renew the lease of acme/payroll")];
+    for theirs in [&line[..], &helper] {
+        let found =
+            explanations(&failed_stage(&[std::slice::from_ref(&ours), theirs].concat(), true));
+        assert!(found.iter().any(|found| found.events[0].kind == "resolved"));
+        for (found, has_recording) in found.iter().flat_map(|found| [(found, true), (found, false)])
+        {
+            let mut found = found.clone();
+            assert!(found.events[0].summary.contains("payroll"), "{found:?}");
+            found.recordings.retain(|_| has_recording);
+            let is_failure = found.events[0].kind == "failed";
+            let files = bundle(found);
+            for (name, text) in &files {
+                assert!(!text.contains("payroll") && !text.contains("lvchange"), "{name}: {text}");
+                assert!(!is_failure || text.contains("cannot attach vol-1"), "{name}: {text}");
+            }
+            assert_eq!(files.len(), 2 + usize::from(has_recording));
+        }
+    }
+}
+
+#[test]
+fn a_summary_that_quotes_the_calls_own_line_stays() {
+    let during = [logged("", "renewing acme/payroll"), logged("vol-1", "cannot attach vol-1")];
+    let found = explanations(&failed_stage(&during, false)).remove(0);
+    let summary = found.events[0].summary.clone();
+    let event: api::Event = serde_json::from_str(&bundle(found)["events.jsonl"]).unwrap();
+    assert!(summary.contains("cannot attach vol-1") && event.summary == summary, "{event:?}");
+}
+
+#[test]
+fn no_bundle_of_the_corpus_shows_or_replays_a_step_that_timing_links() {
+    const EVENTS_PER_RUN: usize = 3;
+    let is_by_timing = |event: &api::Event| {
+        event.steps.iter().any(|step| step.link == "timing")
+            || event.summary.contains("cannot tell which of these steps")
+    };
+    let mut cleaned = 0;
+    insta::glob!("../../agent-core/tests/corpus", "*/*.recording", |file| {
+        let run = std::fs::read_to_string(file).unwrap();
+        for found in explanations(&run).into_iter().take(EVENTS_PER_RUN) {
+            cleaned += usize::from(is_by_timing(&found.events[0]));
+            let files = bundle(found);
+            let mut events = vec![serde_json::from_str(&files["events.jsonl"]).unwrap()];
+            for (_, text) in files.iter().filter(|(name, _)| name.ends_with(".recording")) {
+                recording::replay(text.as_bytes(), |event| events.push(event)).unwrap();
+            }
+            let stray = events.iter().find(|event| is_by_timing(event));
+            assert!(stray.is_none(), "{}: {:?}", file.display(), stray.map(|event| &event.steps));
+        }
+    });
+    assert!(cleaned > 20, "{cleaned}");
+}
