@@ -34,6 +34,28 @@ pub enum Safe {
     Nothing,
 }
 
+/// How a program names the files that it works on, which may be a tenant's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileNames {
+    /// Those at and below its operands, on stdout and in its complaints.
+    OfOperands,
+    /// The same for any that a process has open.
+    Open,
+}
+
+impl FileNames {
+    pub fn of(program: &str) -> Option<Self> {
+        const OF_OPERANDS: &str = "ls dir vdir find tree du ncdu stat file realpath tar bsdtar cpio \
+            zip unzip rsync cp mv rm shred chown chgrp chmod chcon chattr lsattr restorecon setfiles \
+            getfacl setfacl getfattr setfattr filefrag md5sum sha1sum sha256sum sha512sum debugfs \
+            xfs_ncheck xfsdump xfsrestore";
+        match program {
+            "lsof" | "fuser" | "lsfd" | "lslocks" => Some(Self::Open),
+            _ => OF_OPERANDS.split(' ').any(|name| name == program).then_some(Self::OfOperands),
+        }
+    }
+}
+
 /// Lists of words are divided by spaces.
 pub struct Tool {
     /// Programs' names, up to the first dot.
@@ -258,7 +280,10 @@ static TOOLS: &[Tool] = &[
         modes: &[("true", Role::Query)],
         ..tool("systemd-run", Role::Wrapper)
     },
-    tool("sh bash dash ash env nsenter chroot sudo timeout nice ionice", Role::Wrapper),
+    tool(
+        "sh bash dash ash env nsenter chroot sudo timeout nice ionice busybox toybox",
+        Role::Wrapper,
+    ),
 ];
 
 fn has_word(words: &str, args: &[Text]) -> bool {
@@ -274,6 +299,13 @@ impl Tool {
     /// The programs that are traced on the whole node, by their names up to the first dot.
     pub fn storage_helpers() -> impl Iterator<Item = &'static str> {
         TOOLS.iter().filter(|tool| tool.is_traced).flat_map(|tool| tool.names.split(' '))
+    }
+
+    /// Whether the program checks a filesystem, and so reports on its damaged files by name.
+    pub fn checks_files(program: &str) -> bool {
+        Self::of(program).role == Role::Check
+            || program.ends_with("fsck")
+            || ["btrfs", "btrfsck", "ntfsfix", "xfs_scrub", "xfs_db"].contains(&program)
     }
 
     pub fn is_known(&self) -> bool {

@@ -9,7 +9,7 @@ use mountscope_core::loss::Loss;
 use mountscope_core::observation::{CallBegan, CallEnded, Observation};
 use mountscope_core::time::Moment;
 
-use super::sink::{Order, Sink};
+use super::sink::{Order, Sink, Source};
 use super::sockets::{Sockets, Use};
 use crate::wire::messages::GET_INFO;
 use crate::wire::{Body, End, Method, Rpc, Side, messages};
@@ -157,7 +157,10 @@ impl Calls {
                             [sink.classify(error), sink.complaints.quoted_in(error)].concat()
                         };
                         let message;
-                        (message, signals) = sink.text(&raw, MESSAGE_BYTES, classify);
+                        let source = Source::Reply((Some(link.processes[1].id), at));
+                        (message, signals) = sink.text(&raw, source, MESSAGE_BYTES, classify);
+                        // The log's copy of the error must read the same, to be known for a copy.
+                        sink.redactor.note_published(&message, at);
                         Outcome::Replied { code, message }
                     }
                     End::Reset { by } => open.cut_short(at, by),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use mountscope_core::evidence::tools::FileNames;
 use mountscope_core::ids::{ProcessId, StepId};
 use mountscope_core::loss::Loss;
 use mountscope_core::observation::{Observation, StepBegan, StepEnded};
@@ -81,7 +82,18 @@ impl Helpers {
         let given = arguments(path, argv, argv.len() == executed.argv_len as usize);
         let (args, withheld) =
             step.map(|_| sink.redactor.arguments(&program, &given)).unwrap_or_default();
-        let output = Output::new(program.clone(), &args, withheld);
+        // A script's trace shows what its patterns have matched.
+        if step.is_some() && FileNames::of(&program).is_some() {
+            for operand in given.iter().map(|word| String::from_utf8_lossy(word)) {
+                if !operand.starts_with('-') && !redact::files::is_system_path(&operand) {
+                    sink.listings.add((plugin, at), &operand, true);
+                }
+            }
+        }
+        for device in args.iter().filter(|arg| paths::is_device(arg)) {
+            sink.redactor.note_published(device, at);
+        }
+        let output = Output::new(program.clone(), &args, withheld, (plugin, at));
         if let Some(step) = step {
             let (action, worker) = (Action::Exec { program, args }, record.worker());
             sink.observe(
@@ -117,6 +129,7 @@ impl Helpers {
             0 => Stream::Out,
             _ => Stream::Error,
         };
+        helper.output.origin = (helper.plugin, record.at());
         let before = helper.output.len();
         if self.kept_bytes + bytes.len() > MAX_KEPT_BYTES {
             helper.output.is_cut_off = true;
@@ -127,11 +140,12 @@ impl Helpers {
         self.with_new_output.insert(id);
     }
 
-    fn seal(&mut self, is_due: impl Fn(&Helper) -> bool, sink: &Sink) {
+    fn seal(&mut self, is_due: impl Fn(&Helper) -> bool, sink: &mut Sink) {
         for Helper { output, .. } in
             self.running.values_mut().filter(|own| !own.output.is_sealed && is_due(own))
         {
             self.kept_bytes -= output.len();
+            output.note_names(sink);
             output.seal(sink);
             self.kept_bytes += output.len();
         }
@@ -140,6 +154,7 @@ impl Helpers {
     pub fn flush(&mut self, at: Moment, sink: &mut Sink) {
         for id in std::mem::take(&mut self.with_new_output) {
             if let Some(helper @ &Helper { step: Some(step), plugin, .. }) = self.running.get(&id) {
+                helper.output.note_names(sink);
                 let (output, signals) = helper.output.show(false, false, sink);
                 sink.observe(at, Observation::StepPrinted { step, output, signals }, plugin);
             }
@@ -184,6 +199,7 @@ impl Helpers {
             sink.measure(Measure::Helper { program, of_plugin, ending, took: at - helper.began });
         }
         if let Some(step) = helper.step {
+            helper.output.note_names(sink);
             let (output, signals) = helper.output.show(true, ending.is_failure(), sink);
             sink.observe(
                 at,

@@ -10,7 +10,7 @@ use mountscope_core::observation::{Logged, Observation};
 use mountscope_core::orchestrator::place;
 use mountscope_core::time::Moment;
 
-use super::sink::Sink;
+use super::sink::{Sink, Source};
 use crate::redact::without_last_word;
 
 const MAX_KEPT_BYTES: usize = 256 << 10;
@@ -96,7 +96,8 @@ impl LogLines {
             let Some(line) = self.lines.remove(index) else { continue };
             self.bytes -= line.size();
             let Line { at, worker, name, is_alone, bytes, .. } = line;
-            let (text, signals) = sink.text(&bytes, SHOWN_BYTES, |own| sink.classify(own));
+            let source = Source::Log((Some(plugin), at));
+            let (text, signals) = sink.text(&bytes, source, SHOWN_BYTES, |own| sink.classify(own));
             let logged = Logged { plugin, worker, name, is_alone, severity, text, signals };
             sink.observe(at, Observation::Logged(logged), Some(plugin));
         }

@@ -4,6 +4,7 @@ mod calls;
 mod complaints;
 mod connections;
 mod helpers;
+mod listings;
 mod log_lines;
 mod mount_flags;
 mod output;
@@ -31,8 +32,8 @@ use self::connections::Connections;
 use self::helpers::Helpers;
 use self::log_lines::{Line, LogLines};
 use self::sequencer::Sequencer;
-use self::sink::Sink;
 pub use self::sink::{Order, Output};
+use self::sink::{Sink, Source};
 use self::sockets::Sockets;
 use self::syscalls::Syscalls;
 use crate::kernel::Maps;
@@ -92,7 +93,10 @@ impl Capture {
     }
 
     pub fn kernel_line(&mut self, at: Moment, line: &[u8]) {
-        let (text, signals) = self.sink.text(line, KERNEL_LINE_BYTES, evidence::classify);
+        // Lines about what is mounted are matched to volumes by the disks and servers that they name.
+        let is_about_mounts = evidence::is_about_mounts(&String::from_utf8_lossy(line));
+        let source = if is_about_mounts { Source::KernelOnMounts } else { Source::Kernel };
+        let (text, signals) = self.sink.text(line, source, KERNEL_LINE_BYTES, evidence::classify);
         self.sink.observe(at, Observation::KernelLine { text, signals }, None);
     }
 

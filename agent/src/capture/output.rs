@@ -1,15 +1,18 @@
 //! What a helper has printed, and how much of that may be shown.
 //!
 //! All of it is classified. Stdout is shown only for tools that print no key there, an unknown tool's
-//! stderr only if it failed, and any line that the plugin has itself published.
+//! stderr only if it failed, and any line that the plugin has itself published. A listing of files is
+//! never shown.
 
-use mountscope_core::evidence::tools::Tool;
+use mountscope_core::evidence::tools::{FileNames, Role, Tool};
 use mountscope_core::evidence::{self, Signal};
 use mountscope_core::observation::Signals;
+use mountscope_core::paths;
 use mountscope_core::words::{REDACTED, Text, clip};
 
+use super::listings::Origin;
 use super::sink::Sink;
-use crate::redact::{Withheld, shown_signals};
+use crate::redact::{Withheld, files, replace, shown_signals};
 
 const MAX_BYTES: usize = 32 << 10;
 const SHOWN_BYTES: usize = 2048;
@@ -22,11 +25,47 @@ pub enum Stream {
     Late,
 }
 
+/// How a run's output may name a tenant's files.
+enum Names {
+    /// Only by their paths.
+    InPaths,
+    /// Its stdout is a listing, and its stderr may be.
+    Listing,
+    /// A wrapper's or an unknown program's command has a tool that lists.
+    ListingOnStdout,
+    /// As fsck does, with these arguments.
+    InCheck(Vec<Text>),
+}
+
+impl Names {
+    fn of(program: &str, args: &[Text]) -> Self {
+        let mut operands = args.iter().filter(|arg| !arg.starts_with(['-', '%'])).peekable();
+        let is_on_system = operands.peek().is_some() && operands.all(|a| files::is_system_path(a));
+        let mut programs = args.iter().flat_map(|arg| arg.split(' ')).map(paths::file_name);
+        let is_wrapper = Tool::of(program).role_with(&[]) == Role::Wrapper;
+        match FileNames::of(program) {
+            Some(FileNames::OfOperands) if is_on_system => Self::InPaths,
+            Some(_) => Self::Listing,
+            None if Tool::checks_files(program) => Self::InCheck(args.to_vec()),
+            None if is_wrapper && programs.clone().any(Tool::checks_files) => {
+                Self::InCheck(args.to_vec())
+            }
+            None if is_wrapper && programs.any(|name| FileNames::of(name).is_some()) => {
+                Self::ListingOnStdout
+            }
+            None => Self::InPaths,
+        }
+    }
+}
+
 pub struct Output {
     pub program: Text,
     /// Those of its arguments that say how to read its output.
     keywords: Vec<Text>,
     withheld: Withheld,
+    names: Names,
+    /// With the time of its last write.
+    pub origin: Origin,
     /// In the order of writing.
     runs: Vec<(Stream, Vec<u8>)>,
     /// Those of the text that has been redacted and shortened.
@@ -38,11 +77,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(program: Text, args: &[Text], withheld: Withheld) -> Self {
+    pub fn new(program: Text, args: &[Text], withheld: Withheld, origin: Origin) -> Self {
         let tool = Tool::of(&program);
         let keywords = args.iter().filter(|arg| tool.reads(arg)).cloned().collect();
         let (runs, signals, published) = Default::default();
         Self {
+            names: Names::of(&program, args),
+            origin,
             program,
             keywords,
             withheld,
@@ -96,12 +137,46 @@ impl Output {
     }
 
     fn redacted(&self, text: &str, sink: &Sink) -> String {
-        self.withheld.remove_from(&sink.redactor.prose(text.as_bytes(), usize::MAX))
+        let text = self.withheld.remove_from(&sink.redactor.prose(text.as_bytes(), usize::MAX));
+        let text = match &self.names {
+            Names::Listing => sink.redactor.only_errors(&text),
+            Names::InCheck(args) => replace(&text, files::in_check(&text, args)),
+            // A script may repeat what another program has listed.
+            _ if !Tool::of(&self.program).has_safe_stderr() => {
+                sink.without_listings(&text, self.origin)
+            }
+            _ => text,
+        };
+        sink.redactor.mask(&text)
+    }
+
+    fn is_listing(&self, stream: Stream) -> bool {
+        stream != Stream::Error && matches!(self.names, Names::Listing | Names::ListingOnStdout)
+    }
+
+    /// Has the names of files that it has printed withheld wherever they are repeated.
+    pub fn note_names(&self, sink: &mut Sink) {
+        let mut listing = String::new();
+        for (stream, text) in self.texts(true) {
+            match &self.names {
+                Names::InCheck(args) => {
+                    let spans = files::in_check(&text, args);
+                    listing.extend(spans.into_iter().flat_map(|span| [&text[span], "\n"]));
+                }
+                Names::Listing => listing += &text,
+                _ if self.is_listing(stream) => listing += &text,
+                _ => {}
+            }
+        }
+        if !listing.is_empty() {
+            sink.listings.add(self.origin, &listing, !self.is_cut_off);
+        }
     }
 
     fn is_safe(&self, stream: Stream, has_failed: bool) -> bool {
         let tool = Tool::of(&self.program);
         match stream {
+            _ if self.is_listing(stream) => false,
             Stream::Out => tool.has_safe_stdout(&self.keywords),
             Stream::Error => has_failed || tool.has_safe_stderr(),
             Stream::Late => false,
@@ -110,7 +185,9 @@ impl Output {
 
     /// Whether a failed helper has printed something that is not shown.
     pub fn has_more(&self) -> bool {
-        self.runs.iter().any(|(stream, _)| !self.is_safe(*stream, true))
+        self.runs
+            .iter()
+            .any(|(stream, _)| !self.is_safe(*stream, true) && !self.is_listing(*stream))
     }
 
     /// Takes in what the plugin has logged or replied. Returns whether more can now be shown.
@@ -132,7 +209,8 @@ impl Output {
         for (stream, text) in self.texts(is_whole && !self.is_cut_off) {
             let is_safe = self.is_safe(stream, has_failed);
             for line in text.split_inclusive('\n') {
-                if is_safe || self.published.iter().any(|own| own == line.trim()) {
+                let is_published = self.published.iter().any(|known| known == line.trim());
+                if is_safe || (is_published && !self.is_listing(stream)) {
                     shown += line;
                 } else if has_failed
                     && !line.trim().is_empty()
@@ -148,7 +226,7 @@ impl Output {
             raw += &text;
         }
         let shown = self.redacted(&shown, sink);
-        let signals = shown_signals(self.classify(&raw, sink), &shown);
+        let signals = shown_signals(sink.mask_names(self.classify(&raw, sink)), &shown);
         (
             Text::redacted(clip(&shown, SHOWN_BYTES)),
             (!raw.is_empty() || !signals.is_empty()).then_some(signals),
@@ -195,7 +273,8 @@ mod tests {
     fn a_daemons_output_stays_redacted_after_its_secret_is_forgotten() {
         let mut sink = Sink::new(false, Default::default());
         sink.redactor.learner(PluginId(1), Moment(0)).secret(b"hunter22");
-        let mut output = Output::new(Text::redacted("s3fs"), &[], Withheld::default());
+        let mut output =
+            Output::new(Text::redacted("s3fs"), &[], Withheld::default(), (None, Moment(0)));
         output.add(Stream::Error, b"using hunter22 for the buck", true);
         output.seal(&sink);
         sink.sweep(Moment(0) + crate::redact::LIFETIME * 2);

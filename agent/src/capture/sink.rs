@@ -11,6 +11,7 @@ use mountscope_core::time::Moment;
 use mountscope_core::words::{Text, clip};
 
 use super::complaints::Complaints;
+use super::listings::{Listings, Origin};
 use crate::kernel::records::Record;
 use crate::redact::{Redactor, shown_signals};
 use crate::report::metrics::Measure;
@@ -35,6 +36,16 @@ pub enum Order {
     AskName(String),
 }
 
+/// Where a text is from, which decides how much is masked in it.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// The caller publishes it too, to the tenant.
+    Reply(Origin),
+    Log(Origin),
+    Kernel,
+    KernelOnMounts,
+}
+
 pub struct Sink {
     pub outputs: Vec<Output>,
     pub redactor: Redactor,
@@ -44,6 +55,7 @@ pub struct Sink {
     /// The proxy in front of each process that serves behind one.
     pub fronts: HashMap<ProcessId, ProcessId>,
     pub complaints: Complaints,
+    pub listings: Listings,
     pub signatures: Signatures,
     last_id: u64,
 }
@@ -57,6 +69,7 @@ impl Sink {
             distrusted: HashMap::new(),
             fronts: HashMap::new(),
             complaints: Complaints::default(),
+            listings: Listings::default(),
             signatures,
             last_id: 0,
         }
@@ -89,19 +102,51 @@ impl Sink {
         [evidence::classify(text), self.signatures.classify(text)].concat()
     }
 
-    /// Classifies, then redacts, and only then shortens.
+    /// Classifies, then redacts and masks, and only then shortens.
     pub fn text(
         &self,
         raw: &[u8],
+        source: Source,
         limit: usize,
         classify: impl Fn(&str) -> Vec<Signal>,
     ) -> (Text, Signals) {
         let redacted = self.redactor.prose(raw, usize::MAX);
-        let signals = shown_signals(classify(&String::from_utf8_lossy(raw)), &redacted);
+        let signals = classify(&String::from_utf8_lossy(raw));
+        let (shown, signals) = match source {
+            Source::Reply(origin) => {
+                (self.listings.remove_from(&redacted, origin, &self.redactor), signals)
+            }
+            Source::Log(origin) => (
+                self.redactor.mask(&self.without_listings(&redacted, origin)),
+                self.mask_names(signals),
+            ),
+            Source::Kernel => (self.redactor.mask(&redacted), self.mask_names(signals)),
+            Source::KernelOnMounts => (redacted.to_string(), signals),
+        };
+        let signals = shown_signals(signals, &shown);
         (
-            Text::redacted(clip(&redacted, limit)),
+            Text::redacted(clip(&shown, limit)),
             (!raw.is_empty() || !signals.is_empty()).then_some(signals),
         )
+    }
+
+    pub fn without_listings(&self, text: &str, origin: Origin) -> String {
+        if self.listings.is_cut_off(origin) {
+            return self.redactor.only_errors(text);
+        }
+        self.listings.remove_from(text, origin, &self.redactor)
+    }
+
+    /// Has the paths in signals read as they do in the masked text, so that rules still get them.
+    pub fn mask_names(&self, mut signals: Vec<Signal>) -> Vec<Signal> {
+        for signal in &mut signals {
+            if let Signal::About(_, path) = signal
+                && path.starts_with('/')
+            {
+                *path = Text::redacted(self.redactor.mask(path));
+            }
+        }
+        signals
     }
 
     /// Shows the lines of failed helpers that are in a plugin's reply or log.
@@ -155,6 +200,7 @@ impl Sink {
     pub fn sweep(&mut self, now: Moment) {
         self.redactor.forget_expired(now);
         self.complaints.sweep(now);
+        self.listings.sweep(now);
         self.distrusted.retain(|_, until| now < *until);
     }
 }

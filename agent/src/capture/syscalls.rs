@@ -14,7 +14,7 @@ use mountscope_core::words::{self, Text};
 use mountscope_ebpf::record::{FS_LOG_PART, MountCall, syscall};
 
 use super::mount_flags::{self as flags, spell};
-use super::sink::Sink;
+use super::sink::{Sink, Source};
 use super::vanishing::Vanishing;
 use crate::kernel::records::Record;
 use crate::redact::Redactor;
@@ -252,7 +252,7 @@ impl Syscalls {
             let log = record.parts[FS_LOG_PART as usize].get(2..).unwrap_or_default();
             let amended = open.incomplete.then(|| redacted(call, &draft, effect, &sink.redactor));
             let (output, signals) =
-                sink.text(log, LOG_BYTES, |log| classify_log(log, &draft.options));
+                sink.text(log, Source::Kernel, LOG_BYTES, |log| classify_log(log, &draft.options));
             let ended = StepEnded { output, signals, amended, ..StepEnded::new(step, ending) };
             sink.observe(at, Observation::StepEnded(ended), open.plugin);
         }

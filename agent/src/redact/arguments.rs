@@ -3,7 +3,7 @@
 //! A plugin can pass secrets that no request has carried, in any form. So a word is withheld unless
 //! the tool's entry vouches for it, or it is an option's name, a device or a name from a request.
 
-use mountscope_core::evidence::tools::{Role, Safe, Tool};
+use mountscope_core::evidence::tools::{FileNames, Role, Safe, Tool};
 use mountscope_core::words::{self, REDACTED, Text, clip};
 use mountscope_core::{orchestrator, paths};
 
@@ -178,6 +178,12 @@ impl Showing<'_> {
                 None if is_safe => self.field(word),
                 None => self.unknown_word(word),
             });
+        }
+        if FileNames::of(program).is_some() {
+            // What has been withheld in part is left as it is.
+            for word in shown.iter_mut().filter(|word| !word.contains(REDACTED)) {
+                *word = self.redactor.file_argument(word);
+            }
         }
         shown
     }

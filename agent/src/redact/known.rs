@@ -48,6 +48,8 @@ pub struct Known {
     longest_public: usize,
     /// Requests' volume ids, mount flags, and the values that say where a volume is.
     public_names: HashMap<String, Moment>,
+    /// The parts of public text that look generated.
+    public_tokens: HashMap<String, Moment>,
 }
 
 impl Known {
@@ -77,6 +79,20 @@ impl Known {
     pub fn insert_public(&mut self, path: &str, now: Moment) {
         self.longest_public = self.longest_public.max(path.len());
         remember(&mut self.public, path, now);
+        self.insert_public_tokens(path, now);
+    }
+
+    pub fn insert_public_tokens(&mut self, text: &str, now: Moment) {
+        const MAX_TOKENS: usize = 32;
+        const LONGEST_TOKEN: usize = 128;
+        let tokens = super::mask::tokens_of(text).filter(|token| token.len() <= LONGEST_TOKEN);
+        for token in tokens.take(MAX_TOKENS) {
+            remember(&mut self.public_tokens, &token, now);
+        }
+    }
+
+    pub fn is_public_token(&self, spelling: &str) -> bool {
+        self.public_tokens.contains_key(spelling)
     }
 
     pub fn insert_public_name(&mut self, name: &str, now: Moment) {
@@ -94,6 +110,7 @@ impl Known {
         self.retain(|secret| now - secret.seen < LIFETIME);
         self.public.retain(|_, seen| now - *seen < LIFETIME);
         self.public_names.retain(|_, seen| now - *seen < LIFETIME);
+        self.public_tokens.retain(|_, seen| now - *seen < LIFETIME);
     }
 
     fn retain(&mut self, keep: impl Fn(&Secret) -> bool) {

@@ -3,10 +3,13 @@
 //! Text is redacted whole and shortened afterwards, so that no cut leaves half a secret.
 
 mod arguments;
+pub mod files;
 mod forms;
+mod generated;
 mod keys;
 mod known;
 mod learn;
+mod mask;
 mod minimal;
 mod spellings;
 
@@ -59,6 +62,7 @@ impl Redactor {
     pub fn note_public<'a>(&mut self, names: impl Iterator<Item = &'a str>, now: Moment) {
         for name in names {
             self.known.insert_public_name(name, now);
+            self.known.insert_public_tokens(name, now);
         }
     }
 
@@ -113,7 +117,7 @@ pub fn without_last_word(bytes: &[u8]) -> &[u8] {
     &bytes[..end.unwrap_or(0)]
 }
 
-fn replace(text: &str, mut spans: Vec<Range<usize>>) -> String {
+pub(crate) fn replace(text: &str, mut spans: Vec<Range<usize>>) -> String {
     spans.retain(|span| !span.is_empty());
     spans.sort_by_key(|span| span.start);
     let mut redacted = String::with_capacity(text.len());

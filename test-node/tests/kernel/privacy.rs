@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::process::Command;
 use std::{fs, thread};
 
 use anyhow::Result;
 use test_node::agent;
 use test_node::csi::Empty;
 use test_node::kubelet::Volume;
-use test_node::node::{DriverSpec, KUBELET_ROOT, Node};
+use test_node::node::{DriverSpec, KUBELET_ROOT, Node, SHARED};
 use test_node::plugin::{Lookup, Prelude};
 use test_node::{founding, wait};
 use tonic::Code;
@@ -194,7 +195,7 @@ fn secrets_that_only_the_plugin_knows_appear_in_no_output() {
                 r#"echo canaryD9Sz; echo "login refused for $2" >&2; exit 1"#,
             );
         let mut rig = Rig::with(node, &spec, &["--record", RECORDING])?;
-        let key = format!("{}/key", test_node::node::SHARED);
+        let key = format!("{SHARED}/key");
         fs::write(&key, "canaryA6Pw\n")?;
         let commands: [&[&str]; 8] = [
             &["cat", &key],
@@ -226,6 +227,90 @@ fn secrets_that_only_the_plugin_knows_appear_in_no_output() {
         {
             assert!(!line.contains(CANARY), "leaked: {line}");
         }
+        Ok(())
+    });
+}
+
+/// Random, and in no request.
+const KEY: &str = "q8ZrT2vLx0NcWb5HyK7dPm3sJf9GaE4u";
+
+/// A volume for which the plugin does these things and fails. They are not in its request.
+fn failing_unannounced(name: &str, steps: &[Prelude]) -> Result<Volume> {
+    let mut volume = failing_after(Volume::new(name)?, steps, "it went wrong");
+    std::mem::take(&mut volume.quirks).save_for(&volume.id)?;
+    Ok(volume)
+}
+
+fn bundle_of(rig: &Rig, volume: &Volume) -> Result<String> {
+    let archive = format!("{SHARED}/bundle.tar.gz");
+    rig.ask(&["bundle", &volume.id, "--to", &archive])?;
+    let bundle = test_node::process::run(Command::new("tar").args(["-xzOf", &archive]))?;
+    assert!(bundle.contains("mountscope_recording"), "{bundle}");
+    Ok(bundle)
+}
+
+/// Stops the agent, and searches all that it has written.
+fn assert_nowhere(node: &Node, rig: &mut Rig, volume: &Volume, texts: &[&str]) -> Result<()> {
+    let mut outputs = vec![bundle_of(rig, volume)?];
+    outputs.extend(rig.agent.stop()?.into_iter().map(|event| event.line));
+    outputs.extend([node.read_log(agent::LOG)?, fs::read_to_string(RECORDING)?]);
+    for line in outputs.iter().flat_map(|output| output.lines()) {
+        assert!(texts.iter().all(|text| !line.contains(text)), "leaked: {line}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_key_in_the_plugins_log_or_in_a_scripts_trace_is_masked() {
+    isolated(|node| {
+        let spec = DriverSpec::default()
+            .with_program("vendorctl", "exit 1")
+            .with_program("attach", &format!("set -x; vendorctl -x {KEY}; exit 1"));
+        let mut rig = Rig::with(node, &spec, &["--record", RECORDING])?;
+        let login = Prelude::Log(format!("login as admin with {KEY} was refused"));
+        let volume = failing_unannounced("keyed", &[login, Prelude::Ask(strings(&["attach"]))])?;
+        let event = rig.failed_mount(&volume, "helper_failed")?;
+        assert!(event.line.contains("login as admin with <redacted> was"), "{}", event.line);
+        assert!(event.exec("attach")?.output.contains("vendorctl -x <redacted>"), "{}", event.line);
+        assert_nowhere(node, &mut rig, &volume, &[KEY])
+    });
+}
+
+#[test]
+fn the_names_of_files_that_a_plugin_lists_are_withheld() {
+    isolated(|node| {
+        let folder = format!("{SHARED}/tenant");
+        fs::create_dir_all(format!("{folder}/payroll"))?;
+        fs::write(format!("{folder}/payroll/layoffs.xlsx"), "")?;
+        let script = format!("set -x; left=$(ls -R {folder}); cd {folder}; du */* */*/x; exit 1");
+        let spec = DriverSpec::default().with_program("inspect", &script);
+        let mut rig = Rig::with(node, &spec, &["--record", RECORDING])?;
+        // The plugin logs each command with its output.
+        let commands: [&[&str]; 4] = [
+            &["ls", "-lR", &folder],
+            &["env", "find", &folder],
+            &["tar", "-cvf", "/dev/null", &folder],
+            &["inspect"],
+        ];
+        let volume =
+            failing_unannounced("listed", &commands.map(|argv| Prelude::Ask(strings(argv))))?;
+        let event = rig.failed_mount(&volume, "helper_failed")?;
+        assert!(event.exec("du")?.output.contains("cannot access"), "{}", event.line);
+        assert!(event.steps.iter().any(|step| step.text.contains("-lR")), "{}", event.line);
+        assert_nowhere(node, &mut rig, &volume, &["payroll", "layoffs"])
+    });
+}
+
+#[test]
+fn a_log_line_that_only_timing_links_is_not_in_the_bundle() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let line = Prelude::LogInBackground("cannot renew the lease of acme/payroll".into());
+        let volume = failing_unannounced("ours", &[line])?;
+        let event = rig.failed_mount(&volume, "plugin_error")?;
+        assert!(event.line.contains("payroll") && event.line.contains("timing"), "{}", event.line);
+        let bundle = bundle_of(&rig, &volume)?;
+        assert!(bundle.contains("it went wrong") && !bundle.contains("payroll"), "{bundle}");
         Ok(())
     });
 }
