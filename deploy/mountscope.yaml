@@ -136,6 +136,68 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mountsco
 subjects:
   - {kind: ServiceAccount, name: "mountscope-cluster", namespace: "mountscope"}
 ---
+# Source: mountscope/templates/snapshots.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mountscope-agent
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: mountscope
+    app.kubernetes.io/name: mountscope
+rules:
+  # In mountscope's own namespace only. RBAC cannot match the start of a name, so an admission policy
+  # keeps the agents from writing any ConfigMap but a snapshot.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, patch]
+---
+# Source: mountscope/templates/snapshots.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mountscope-cluster
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/component: cluster
+    app.kubernetes.io/instance: mountscope
+    app.kubernetes.io/name: mountscope
+rules:
+  # In mountscope's own namespace only.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [mountscope-snapshot-cluster]
+    verbs: [create, patch]
+---
+# Source: mountscope/templates/snapshots.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: mountscope-agent
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: mountscope
+    app.kubernetes.io/name: mountscope
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mountscope-agent}
+subjects:
+  - {kind: ServiceAccount, name: "mountscope-agent", namespace: "mountscope"}
+---
+# Source: mountscope/templates/snapshots.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: mountscope-cluster
+  namespace: "mountscope"
+  labels:
+    app.kubernetes.io/component: cluster
+    app.kubernetes.io/instance: mountscope
+    app.kubernetes.io/name: mountscope
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mountscope-cluster}
+subjects:
+  - {kind: ServiceAccount, name: "mountscope-cluster", namespace: "mountscope"}
+---
 # Source: mountscope/templates/agent.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -227,9 +289,6 @@ spec:
             - name: MOUNTSCOPE_LISTEN
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-            - name: MOUNTSCOPE_NODE_NAME
-              valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
@@ -238,6 +297,9 @@ spec:
                 fieldRef: {fieldPath: metadata.uid}
             - name: MOUNTSCOPE_OWN_POD
               value: mountscope/$(POD_NAME)/$(POD_UID)
+            - name: MOUNTSCOPE_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
       volumes:
         - name: api-socket
           emptyDir: {}
@@ -320,3 +382,11 @@ spec:
             - name: MOUNTSCOPE_LISTEN
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
+            - name: MOUNTSCOPE_OWN_POD
+              value: mountscope/$(POD_NAME)/$(POD_UID)

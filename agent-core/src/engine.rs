@@ -350,6 +350,10 @@ impl Engine {
         (status, ages)
     }
 
+    pub fn incidents(&self) -> &Incidents {
+        &self.incidents
+    }
+
     /// The drivers that kubelet has registered, and whose plugins have not been seen.
     pub fn unseen_drivers(&self) -> impl Iterator<Item = &String> {
         self.drivers.registered().filter(|name| self.plugins.of_driver(name).is_none())

@@ -54,7 +54,7 @@ pub(crate) fn volume_name(volume: &api::Volume) -> String {
 }
 
 /// Each name that the event answers to, and the full name of what that stands for.
-pub(crate) fn names(event: &api::Event) -> Vec<(String, String)> {
+fn names(event: &api::Event) -> Vec<(String, String)> {
     let Some(volume) = &event.volume else { return Vec::new() };
     let whole = volume_name(volume);
     let pod = if volume.pod.is_empty() {
@@ -87,6 +87,10 @@ pub(crate) fn names(event: &api::Event) -> Vec<(String, String)> {
         .into_iter()
         .flat_map(|(names, full)| names.iter().map(move |name| ((*name).clone(), full.clone())));
     all.filter(|(name, _)| !name.is_empty()).collect()
+}
+
+pub fn answers_to(event: &api::Event, wanted: &[String]) -> bool {
+    names(event).iter().any(|(name, _)| wanted.contains(name))
 }
 
 /// Whether it is about what is done once for a volume, however many workloads use that.

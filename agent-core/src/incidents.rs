@@ -2,6 +2,7 @@
 //!
 //! This part stands alone: `mountscope cluster` uses it without an engine.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -167,19 +168,22 @@ pub struct Incidents {
     pub(crate) keeps_journal: bool,
     /// Those that have changed since the journal was last told.
     unsaved: BTreeSet<Key>,
+    last_sequence: u64,
 }
 
-/// The event without its evidence.
-fn post((object, volume): Target, event: &api::Event, summary: &str) -> Output {
+/// The event as it is kept in the Kubernetes API, where tenants can read it.
+fn without_evidence(event: &api::Event, volume: api::Volume, summary: &str) -> api::Event {
     let call = event.call.as_ref().map(|call| api::Call {
         method: call.method.clone(),
         code: call.code.clone(),
         ..api::Call::default()
     });
     let (summary, volume) = (summary.to_owned(), Some(volume));
-    let event =
-        api::Event { summary, volume, call, steps: Vec::new(), steps_omitted: 0, ..event.clone() };
-    Output::Post(Post { object, event }.into())
+    api::Event { summary, volume, call, steps: Vec::new(), steps_omitted: 0, ..event.clone() }
+}
+
+fn post((object, volume): Target, event: &api::Event, summary: &str) -> Output {
+    Output::Post(Post { object, event: without_evidence(event, volume, summary) }.into())
 }
 
 impl Incidents {
@@ -213,6 +217,32 @@ impl Incidents {
             (api::Event { steps: Vec::new(), ..own.event.clone() }, own.since.age(now))
         };
         self.all().map(entry).unzip()
+    }
+
+    /// Each open incident without its evidence, once for each workload that it holds up. Data at
+    /// risk comes first and then the oldest, for a reader that cannot take them all.
+    pub fn for_snapshot(&self, now: Moment) -> Vec<api::Event> {
+        let mut incidents: Vec<&Incident> = self.all().collect();
+        incidents.sort_by_key(|open| (!open.cause.endangers_data(), Reverse(open.since.age(now))));
+        let mut lines = Vec::new();
+        for Incident { event, posted, for_tenant, .. } in incidents {
+            let mut volumes: Vec<_> = posted.iter().map(|((_, names), _)| names.clone()).collect();
+            volumes.dedup();
+            if volumes.is_empty() {
+                volumes.push(event.volume.clone().unwrap_or_default());
+            }
+            lines.extend(
+                volumes.into_iter().map(|names| without_evidence(event, names, for_tenant)),
+            );
+        }
+        lines
+    }
+
+    /// It follows the wall clock so that it also rises across a restart, but never steps back with it.
+    fn next_sequence(&mut self, now: Moment) -> u64 {
+        self.last_sequence =
+            self.last_sequence.saturating_add(1).max(self.calendar.unix_micros(now));
+        self.last_sequence
     }
 
     pub fn id(&self, key: &Key) -> String {
@@ -290,16 +320,20 @@ impl Incidents {
         let unchanged =
             before.as_ref().filter(|own| !is_new_failure && own.kind == kind && !now_pages(own));
         let last_written = unchanged.map(|own| own.last_written).filter(|at| now - *at < REMINDER);
+        // The advice changes with what is known, where the summary changes with every second.
+        let is_as_posted = unchanged.is_some_and(|before| before.event.advice == event.advice);
+        event.sequence = match earlier {
+            Some(earlier) if last_written.is_some() && is_as_posted => earlier.sequence,
+            _ => {
+                self.note_unsaved(&key);
+                self.next_sequence(now)
+            }
+        };
         if last_written.is_none() {
             self.outputs.push(Output::Event { event: event.clone().into(), is_new_failure });
         }
         if self.open.len() >= MAX_WITH_STEPS {
             event.steps_omitted += std::mem::take(&mut event.steps).len() as u32;
-        }
-        // The advice changes with what is known, where the summary changes with every second.
-        let is_as_posted = unchanged.is_some_and(|before| before.event.advice == event.advice);
-        if last_written.is_none() || !is_as_posted {
-            self.note_unsaved(&key);
         }
         let (had_directory, posted) =
             before.map_or((false, Vec::new()), |own| (own.had_directory, own.posted));
@@ -348,8 +382,10 @@ impl Incidents {
     /// later release has saved something that this one does not know.
     pub(crate) fn restore(&mut self, saved: &OpenIncident, now: Moment) -> Option<Cause> {
         let OpenIncident { key, event, .. } = saved;
+        self.last_sequence = self.last_sequence.max(event.sequence);
+        let (time, sequence) = (self.calendar.date(now), self.next_sequence(now));
         let incident = Incident {
-            event: api::Event { time: self.calendar.date(now), ..event.clone() },
+            event: api::Event { time, sequence, ..event.clone() },
             cause: event.cause.parse().ok().filter(|_| self.open.len() < MAX_INCIDENTS)?,
             kind: event.kind.parse().ok()?,
             confidence: event.confidence.parse().ok()?,
@@ -469,6 +505,7 @@ impl Incidents {
         let summary = format!("Resolved after {}: {why}.", format_duration(since.age(now)));
         let mut event = api::Event {
             time: self.calendar.date(now),
+            sequence: self.next_sequence(now),
             kind: Kind::Resolved.to_string(),
             reason: reason.to_string(),
             attempts: last.attempts.saturating_add(attempts),

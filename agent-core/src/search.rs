@@ -6,7 +6,7 @@ use prost::Message;
 
 use crate::api;
 use crate::cause::Kind;
-use crate::history::{names, volume_name};
+use crate::history::{answers_to, volume_name};
 use crate::incidents::IT_WAS;
 use crate::time::format_date;
 
@@ -15,8 +15,41 @@ const MAX_BYTES: [usize; 2] = [12 << 20, 4 << 20];
 /// What a slot's keys cost, roughly.
 const SLOT_BYTES: usize = 384;
 
-/// By time. Of two lines with the same time, the end of an incident is the later, and the fuller the better.
-type Order = (String, String, bool, usize);
+/// What tells the later of two lines of one incident or operation.
+#[derive(Clone, Default, PartialEq)]
+pub struct Order {
+    sequence: u64,
+    time: String,
+    since: String,
+    is_resolved: bool,
+    bytes: usize,
+}
+
+impl Order {
+    pub fn of(event: &api::Event) -> Self {
+        Self {
+            sequence: event.sequence,
+            time: event.time.clone(),
+            since: event.since.clone(),
+            is_resolved: event.kind == Kind::Resolved.to_string(),
+            bytes: event.encoded_len(),
+        }
+    }
+
+    /// Of two copies of one line, the fuller counts as the later.
+    pub fn follows(&self, other: &Self) -> bool {
+        if self.sequence > 0 && other.sequence > 0 {
+            return (self.sequence, self.bytes) >= (other.sequence, other.bytes);
+        }
+        // A line that is dated before its incident began was written after the clock was set back.
+        let is_same_occurrence = self.since == other.since;
+        let rank = |line: &Self| {
+            let follows_step = is_same_occurrence && line.time < line.since;
+            (follows_step, line.time.clone(), line.since.clone(), line.is_resolved, line.bytes)
+        };
+        rank(self) >= rank(other)
+    }
+}
 
 /// The lines of one incident, or of one operation of one workload.
 #[derive(Default)]
@@ -67,7 +100,7 @@ struct Shelf {
 impl Shelf {
     fn take(&mut self, key: &str) -> Option<Slot> {
         let slot = self.slots.remove(key)?;
-        self.by_time.remove(&(slot.latest.0.0.clone(), key.to_owned()));
+        self.by_time.remove(&(slot.latest.0.time.clone(), key.to_owned()));
         self.bytes -= slot.bytes();
         Some(slot)
     }
@@ -75,7 +108,7 @@ impl Shelf {
     /// Returns whether another had to go.
     fn put(&mut self, key: String, slot: Slot, limit: usize) -> bool {
         self.bytes += slot.bytes();
-        self.by_time.insert((slot.latest.0.0.clone(), key.clone()));
+        self.by_time.insert((slot.latest.0.time.clone(), key.clone()));
         self.slots.insert(key, slot);
         let is_full = self.bytes > limit;
         while self.bytes > limit
@@ -124,8 +157,7 @@ impl Search {
         const MAX_VOLUMES: usize = 4096;
         let blank = api::Volume::default();
         let volume = event.volume.as_ref().unwrap_or(&blank);
-        let is_named =
-            self.names.is_empty() || names(event).iter().any(|(own, _)| self.names.contains(own));
+        let is_named = self.names.is_empty() || answers_to(event, &self.names);
         if is_named && self.volumes.len() < MAX_VOLUMES {
             self.volumes.insert(volume_name(volume));
         }
@@ -134,19 +166,19 @@ impl Search {
         let is_wanted = is_named || wanted.is_some() || self.volumes.contains(&volume_name(volume));
         let mut slot = wanted.or_else(|| self.shelves[1].take(&key)).unwrap_or_default();
 
-        let is_resolved = event.kind == Kind::Resolved.to_string();
-        let order = (event.time.clone(), event.since.clone(), is_resolved, event.encoded_len());
-        if order >= slot.latest.0 {
+        let order = Order::of(event);
+        if order.follows(&slot.latest.0) {
             slot.latest = (order.clone(), event.encode_to_vec());
         }
         let has_evidence = !event.steps.is_empty()
-            || (!is_resolved && event.call.as_ref().is_none_or(|call| call.seconds.is_some()));
+            || (!order.is_resolved
+                && event.call.as_ref().is_none_or(|call| call.seconds.is_some()));
         // An Event's copy of an incident that has no call differs only by its lack of steps.
         let shows_work = !event.steps.is_empty() || event.call.is_some();
-        let is_same = slot.fullest.0.1 == event.since && slot.fullest_shows.0 == event.cause;
+        let is_same = slot.fullest.0.since == event.since && slot.fullest_shows.0 == event.cause;
         let is_fuller = match is_same && shows_work != slot.fullest_shows.1 {
             true => shows_work,
-            false => order >= slot.fullest.0,
+            false => order.follows(&slot.fullest.0),
         };
         if has_evidence && !event.incident.is_empty() && is_fuller {
             slot.fullest = (order, event.encode_to_vec());
@@ -233,6 +265,35 @@ mod tests {
             let [event] = &search.events()[..] else { panic!("not one event") };
             assert_eq!((&*event.kind, event.steps.len()), ("resolved", 1));
         }
+    }
+
+    fn latest_kind(lines: &[api::Event; 2]) -> String {
+        let [forwards, backwards] = [[0, 1], [1, 0]].map(|order| {
+            let mut search = Search::new(["i".to_owned()]);
+            order.into_iter().for_each(|at| search.add(&lines[at]));
+            search.events().remove(0).kind
+        });
+        assert_eq!(forwards, backwards);
+        forwards
+    }
+
+    #[test]
+    fn the_sequence_decides_when_the_clock_was_set_back() {
+        for [first, second] in [["failed", "resolved"], ["resolved", "failed"]] {
+            let lines = [
+                api::Event { sequence: 7, ..line("i", first, 50) },
+                api::Event { sequence: 8, ..line("i", second, 10) },
+            ];
+            assert_eq!(latest_kind(&lines), second);
+        }
+    }
+
+    #[test]
+    fn without_a_sequence_an_end_that_is_dated_before_the_beginning_still_ends_it() {
+        let since = line("i", "failed", 49).time;
+        let lines = [line("i", "failed", 50), line("i", "resolved", 10)];
+        let lines = lines.map(|line| api::Event { since: since.clone(), ..line });
+        assert_eq!(latest_kind(&lines), "resolved");
     }
 
     #[test]

@@ -67,6 +67,10 @@ impl Calendar {
         Since { at: now, before: wall.saturating_sub(then.unwrap_or(wall)) }
     }
 
+    pub fn unix_micros(&self, now: Moment) -> u64 {
+        self.unix_nanos.saturating_add(nanos(now - self.at)) / 1000
+    }
+
     pub fn date(&self, since: impl Into<Since>) -> String {
         let Since { at: moment, before } = since.into();
         let unix_nanos = self

@@ -112,8 +112,7 @@ pub struct Inquiry {
     pub attachment: Attachment,
     /// kubelet's latest event about it, and that event's age.
     pub complaint: Option<(Text, Duration)>,
-    /// An open incident that an earlier run of the agent seems to have posted, and its age. Tenants
-    /// can write such Events too.
+    /// An incident that was open in the snapshot of the agent's last run, and its age.
     pub posted: Option<(Box<api::Event>, Duration)>,
 }
 

@@ -95,7 +95,7 @@ serviceAccount:
   annotations: {}
 
 rbac:
-  # If false, grant the rules in the chart's rights/ directory yourself.
+  # If false, grant the rules in the chart's rights/ directory yourself: *-snapshot.yaml in this namespace only.
   create: true
 
 resourceQuota:

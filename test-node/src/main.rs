@@ -13,7 +13,7 @@ use test_node::plugin::{self, registrar};
 use test_node::services::{fuse, proxy, spawner};
 
 use crate::commands::{
-    AgentPath, api_load, demo, in_new_lab, latency, on_new_node, playground, sample,
+    AgentPath, api_load, demo, in_new_lab, index_load, latency, on_new_node, playground, sample,
 };
 
 /// A throw-away node on which CSI mounts really happen, and really fail
@@ -41,6 +41,9 @@ enum Command {
         /// For how many minutes to watch the idle agent
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         idle_minutes: u32,
+        /// Measure the index of incidents: a burst on one node, and 5,000 nodes
+        #[arg(long)]
+        index: bool,
     },
     /// Open a shell on a throw-away Kubernetes cluster that has this image
     Playground {
@@ -85,7 +88,8 @@ fn run(command: Command) -> Result<u8> {
         Command::Latency { agent, count } => {
             on_new_node(agent, |node, binary| latency::run(node, binary, count))
         }
-        Command::ApiLoad { agent, idle_minutes } => {
+        Command::ApiLoad { agent, index: true, .. } => in_new_lab(agent, index_load::run),
+        Command::ApiLoad { agent, idle_minutes, .. } => {
             in_new_lab(agent, |lab, binary| api_load::run(lab, binary, idle_minutes))
         }
         Command::Playground { agent, image } => {

@@ -74,8 +74,14 @@ fn run(task: Task) -> Result<()> {
         Task::Soak { flags } => run_on_test_node(&sh, &installed_agent(&sh)?, "soak", &flags),
         Task::ApiLoad { flags } => {
             test::install_kubernetes(&sh)?;
-            let args = [vec!["api-load".into()], flags].concat();
-            run_on_test_node(&sh, &installed_agent(&sh)?, "test-node", &args)
+            setup::packages(&sh, &["time"])?;
+            // Each part needs a cluster of its own.
+            let parts =
+                if flags.is_empty() { vec![flags, vec!["--index".into()]] } else { vec![flags] };
+            parts.into_iter().try_for_each(|flags| {
+                let args = [vec!["api-load".into()], flags].concat();
+                run_on_test_node(&sh, &installed_agent(&sh)?, "test-node", &args)
+            })
         }
         Task::Test { tiers } => test::run(&sh, &tiers),
         Task::Stacks(options) => guests::stacks::run(&sh, &options),

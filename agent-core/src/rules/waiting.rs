@@ -260,17 +260,14 @@ pub fn volumes_outlive_driver(driver: &str, node: &str, away: Duration) -> Diagn
     Diagnosis::new(Cause::VolumesOutliveDriver, Kind::Warning, finding.confirmed_if(true))
 }
 
-/// A failure that an earlier run of the agent posted stays open until kubelet's next attempt shows
-/// it again. Tenants can write Events too, so nothing is taken from one but the name of a cause.
+/// A failure that an earlier run of the agent left in its snapshot stays open until kubelet's next
+/// attempt shows it again. The snapshot has no evidence, so only the name of the cause is taken.
 pub fn posted_earlier(posted: &api::Event) -> Option<Diagnosis> {
     let kind =
         posted.kind.parse().ok().filter(|kind| matches!(kind, Kind::Failed | Kind::Stalled))?;
     let cause = posted.cause.parse().ok().filter(|own: &Cause| !own.endangers_data())?;
     let finding = Finding::new(
-        format!(
-            "An Event on the pod says that its last attempt, before the agent started, ended \
-             with the cause {cause}."
-        ),
+        format!("Its last attempt, before the agent started, ended with the cause {cause}."),
         "kubelet tries again within two minutes, and the agent then reports the details and the \
          fix.",
     );

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mountscope_core::csi::Request;
 use mountscope_core::observation::Observation;
+use mountscope_core::search::Search;
 use mountscope_core::time::nanos;
 
 use crate::node::*;
@@ -69,4 +70,24 @@ fn a_step_of_the_wall_clock_changes_dates_and_no_duration() {
         (&*event.time, event.call.as_ref().unwrap().seconds.map(f64::round)),
         ("2027-01-02T00:00:20.000Z", Some(30.0))
     );
+}
+
+#[test]
+fn a_log_shows_the_last_state_of_an_incident_though_the_clock_was_set_back_before_it() {
+    let set_back = |node: &mut Node, hours| {
+        node.see(Observation::Clock { unix_nanos: NEW_YEAR - nanos(Duration::from_hours(hours)) });
+    };
+    let shown = |node: &Node| {
+        let mut search = Search::new([]);
+        node.events.iter().rev().for_each(|event| search.add(event));
+        search.events().into_iter().map(|event| event.kind).collect::<Vec<_>>()
+    };
+    let mut node = Node::new();
+    node.stage("v").fail().wait(1);
+    set_back(&mut node, 1);
+    node.stage("v").mount(DISK).succeed().unstage("v").unmount().succeed().wait(1);
+    assert_eq!(shown(&node), ["resolved"]);
+    set_back(&mut node, 2);
+    node.stage("v").fail().wait(1);
+    assert_eq!(shown(&node), ["failed"]);
 }

@@ -79,8 +79,8 @@ pub enum Command {
 pub struct Installation {
     #[command(flatten)]
     pub access: Access,
-    /// The namespace of mountscope's own pods [default: any that you may list, or else mountscope]
-    #[arg(long, env = "MOUNTSCOPE_AGENT_NAMESPACE", value_name = "NAME")]
+    /// The namespace of mountscope's own pods [default: where the chart was installed, or else mountscope]
+    #[arg(long, env = "MOUNTSCOPE_AGENT_NAMESPACE", value_name = "NAME", value_parser = values::object_name)]
     agent_namespace: Option<String>,
     /// Kept, so that a command logs in once.
     #[arg(skip)]
@@ -89,14 +89,9 @@ pub struct Installation {
 
 impl Installation {
     pub async fn connect(&self) -> Result<Remote> {
-        Ok(Remote {
-            kubernetes: self
-                .kubernetes
-                .get_or_try_init(|| Kubernetes::connect(&self.access, None))
-                .await?
-                .clone(),
-            agent_namespace: self.agent_namespace.clone(),
-        })
+        let connect = || Kubernetes::connect(&self.access, None);
+        let kubernetes = self.kubernetes.get_or_try_init(connect).await?.clone();
+        Ok(Remote::new(kubernetes, self.agent_namespace.clone()))
     }
 }
 

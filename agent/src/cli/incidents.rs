@@ -5,17 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use mountscope_core::api;
-use mountscope_core::words::listed;
 
 use super::flags::{Agents, Incidents};
 use super::{client, print, print_caveats};
 use crate::cluster::client::NoKubeconfig;
-use crate::remote::Coverage;
+use crate::remote::{Coverage, some_of};
 use crate::report::text::printable;
 use crate::report::{Format, json};
 
 const ASK_EVERY: Duration = Duration::from_secs(2);
-const MAX_NAMED_NODES: usize = 20;
 
 /// As kubectl shows an age.
 fn age(since: &str) -> String {
@@ -97,10 +95,18 @@ pub async fn list(flags: Incidents) -> Result<()> {
     found.events.sort_by(|a, b| a.since.cmp(&b.since));
     print(&match flags.ask.output {
         Format::Json => found.events.iter().map(json::line).collect(),
-        Format::Text if found.events.is_empty() => match flags.namespaces.one() {
-            Some(own) => format!("No open incident has been reported in the namespace {own}.\n"),
-            None => "No open incident has been reported.\n".to_owned(),
-        },
+        Format::Text if found.events.is_empty() => {
+            let within = flags.namespaces.one().map(|name| format!(" in the namespace {name}"));
+            match found.caveats.is_empty() {
+                true => {
+                    format!("No open incident has been reported{}.\n", within.unwrap_or_default())
+                }
+                false => format!(
+                    "No incident was found{}, but some may be missing.\n",
+                    within.unwrap_or_default()
+                ),
+            }
+        }
         Format::Text => table(&found.events),
     })?;
     print_caveats(&found.caveats);
@@ -112,12 +118,9 @@ pub async fn agents(flags: Agents) -> Result<ExitCode> {
         (flags.installation.connect().await?, Instant::now() + flags.wait.unwrap_or_default());
     let is_whole = |own: &Coverage| own.wanted > 0 && own.ready >= own.wanted;
     let coverage = loop {
-        let coverage = remote.coverage().await?.with_context(|| match &remote.agent_namespace {
-            Some(namespace) => format!("you may not list DaemonSets in the namespace {namespace}"),
-            None => {
-                "you may not list mountscope's DaemonSet: give its namespace with --agent-namespace"
-                    .to_owned()
-            }
+        let home = remote.home().await?;
+        let coverage = remote.coverage().await?.with_context(|| {
+            format!("you may not list DaemonSets in the namespace {home}: if mountscope is elsewhere, give --agent-namespace")
         })?;
         if is_whole(&coverage) || Instant::now() >= deadline {
             break coverage;
@@ -126,19 +129,18 @@ pub async fn agents(flags: Agents) -> Result<ExitCode> {
     };
     let mut text = match coverage {
         Coverage { wanted: 0, .. } => {
-            "No mountscope DaemonSet was found, or it selects no node.\n".to_owned()
+            format!(
+                "No mountscope DaemonSet was found in the namespace {}, or it selects no node.\n",
+                remote.home().await?
+            )
         }
         Coverage { wanted, ready } => format!(
             "{ready} of the {wanted} nodes that the DaemonSet selects have a ready agent.\n"
         ),
     };
-    let mut bare = remote.nodes_without_ready_agent().await?;
-    if bare.len() > MAX_NAMED_NODES {
-        let more = bare.split_off(MAX_NAMED_NODES).len();
-        bare.push(format!("{more} more"));
-    }
+    let bare = remote.nodes_without_ready_agent().await?;
     if !bare.is_empty() {
-        text += &format!("No ready agent runs on {}.\n", listed(bare));
+        text += &format!("No ready agent runs on {}.\n", some_of(bare));
     }
     if coverage.ready < coverage.wanted {
         text += "`kubectl describe daemonset` says why a pod was not created, and a pod's log why it does not start.\n";

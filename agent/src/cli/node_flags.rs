@@ -41,6 +41,9 @@ pub struct Cluster {
     pub listen: Listen,
     #[command(flatten)]
     pub threshold: StallAfter,
+    /// The pod that this runs in. Its snapshot is written to that namespace, and deleted with that pod
+    #[arg(long, env = "MOUNTSCOPE_OWN_POD", value_name = "NAMESPACE/NAME/UID", value_parser = values::pod)]
+    pub own_pod: Option<Object>,
     #[command(flatten)]
     pub events: Events,
 }

@@ -160,20 +160,41 @@ impl Kubernetes {
         self.list_labelled(api, "", fields, take).await
     }
 
-    /// Page by page, so that only what `take` keeps is held.
-    ///
-    /// If the server has dropped the list's revision, it begins again, and skips what `take` has had.
     pub async fn list_labelled<K>(
         &self,
         api: Api<K>,
         labels: &str,
         fields: &str,
+        take: impl FnMut(K),
+    ) -> Result<()>
+    where
+        K: kube::Resource + Clone + DeserializeOwned + Debug,
+    {
+        self.list_in_pages(api, (labels, fields), super::watch::PAGE, take).await
+    }
+
+    /// For objects of a kilobyte or two, of which there is one for each node.
+    pub async fn list_small<K>(&self, api: Api<K>, labels: &str, take: impl FnMut(K)) -> Result<()>
+    where
+        K: kube::Resource + Clone + DeserializeOwned + Debug,
+    {
+        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 4, take).await
+    }
+
+    /// Page by page, so that only what `take` keeps is held.
+    ///
+    /// If the server has dropped the list's revision, it begins again, and skips what `take` has had.
+    async fn list_in_pages<K>(
+        &self,
+        api: Api<K>,
+        (labels, fields): (&str, &str),
+        page_size: u32,
         mut take: impl FnMut(K),
     ) -> Result<()>
     where
         K: kube::Resource + Clone + DeserializeOwned + Debug,
     {
-        let mut params = kube::api::ListParams::default().limit(super::watch::PAGE);
+        let mut params = kube::api::ListParams::default().limit(page_size);
         params.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
         params.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
         let mut restarts = BACKOFF.with_max_times(MAX_RESTARTS).build();

@@ -1,15 +1,17 @@
 //! Asks why a pod waits. Only a pod that has waited too long costs these requests.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{self as core, Event};
 use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
+use mountscope_core::api;
 use mountscope_core::workload::{Attachment, Inquiry, Pod, PodVolume};
 
 use super::client::Kubernetes;
+use super::snapshot::writer::Writer;
 use super::{attachment_name, events, posted};
 
 const DRIVER_LIFETIME: Duration = Duration::from_secs(30);
@@ -18,11 +20,13 @@ pub struct Inquirer {
     kubernetes: Kubernetes,
     node: String,
     attaching: Mutex<HashMap<String, (bool, Instant)>>,
+    /// The incidents of the last run that the engine has been told of.
+    handed_over: Mutex<HashSet<String>>,
 }
 
 impl Inquirer {
     pub fn new(kubernetes: Kubernetes, node: String) -> Self {
-        Self { kubernetes, node, attaching: Mutex::default() }
+        Self { kubernetes, node, attaching: Mutex::default(), handed_over: Mutex::default() }
     }
 
     /// A driver with no CSIDriver object does.
@@ -42,7 +46,7 @@ impl Inquirer {
         Ok(attaches)
     }
 
-    pub async fn about(&self, pod: &Pod) -> Result<Vec<Inquiry>> {
+    pub async fn about(&self, pod: &Pod, snapshot: &Writer) -> Result<Vec<Inquiry>> {
         let all = events::of(&self.kubernetes, &pod.namespace, "uid", &pod.uid).await?;
         let mut inquiries = Vec::new();
         for volume in pod.volumes() {
@@ -54,17 +58,7 @@ impl Inquirer {
             };
             let complaint = latest(&["FailedMount", "FailedMapVolume"])
                 .map(|event| (events::uncut(events::message(event)), events::age_of(event)));
-            let is_failed_call = |event: &mountscope_core::api::Event| {
-                event.kind != "resolved"
-                    && event.call.is_some()
-                    && event.volume.as_ref().is_some_and(|own| own.id == volume.handle)
-            };
-            let posted = posted::incidents(&all).into_iter().find(is_failed_call).map(|event| {
-                let age = humantime::parse_rfc3339(&event.since)
-                    .ok()
-                    .and_then(|since| since.elapsed().ok());
-                (event.into(), age.unwrap_or_default())
-            });
+            let posted = self.earlier_failure(snapshot.earlier().await?, pod, volume);
             let attachment = match self.attachment(volume).await? {
                 Attachment::Missing => {
                     self.holder(pod, volume, &all, latest(&["FailedAttachVolume"])).await?
@@ -74,6 +68,24 @@ impl Inquirer {
             inquiries.push(Inquiry { volume: volume.name.clone(), attachment, complaint, posted });
         }
         Ok(inquiries)
+    }
+
+    /// A failed call that the agent's last run left open, and its age. Each is given once.
+    fn earlier_failure(
+        &self,
+        earlier: &[api::Event],
+        pod: &Pod,
+        volume: &PodVolume,
+    ) -> Option<(Box<api::Event>, Duration)> {
+        let is_for_it = |names: &api::Volume| names.id == volume.handle && names.pod_uid == pod.uid;
+        let line = earlier
+            .iter()
+            .find(|line| line.call.is_some() && line.volume.as_ref().is_some_and(is_for_it))?;
+        let mut handed_over = self.handed_over.lock().unwrap_or_else(PoisonError::into_inner);
+        let age = humantime::parse_rfc3339(&line.since).ok().and_then(|since| since.elapsed().ok());
+        handed_over
+            .insert(line.incident.clone())
+            .then(|| (line.clone().into(), age.unwrap_or_default()))
     }
 
     async fn attachment(&self, volume: &PodVolume) -> Result<Attachment> {

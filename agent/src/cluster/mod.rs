@@ -1,6 +1,6 @@
 //! What the Kubernetes API knows: this node's objects for `run`, the cluster's for `cluster`.
 //!
-//! Nothing here reads a Secret, and only `poster` writes.
+//! Nothing here reads a Secret, and only `poster` and `snapshot` write.
 
 pub mod checks;
 pub mod client;
@@ -14,6 +14,7 @@ pub mod node;
 pub mod posted;
 pub mod poster;
 mod retry;
+pub mod snapshot;
 mod watch;
 
 use std::num::NonZeroU32;

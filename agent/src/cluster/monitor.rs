@@ -90,8 +90,13 @@ impl Monitor {
         let request = format!("{verb} {resource}");
         let problem = match outcome {
             Err(error) => Some((String::new(), format!("does not answer ({error})"))),
-            // A namespace that is being deleted takes no Events either.
-            Ok(StatusCode::FORBIDDEN) if verb == "create" || resource == "version" => None,
+            // A namespace that is being deleted takes no Events either, and a snapshot that is
+            // refused has a blind spot of its own.
+            Ok(StatusCode::FORBIDDEN)
+                if verb == "create" || ["version", "configmaps"].contains(&resource) =>
+            {
+                None
+            }
             Ok(StatusCode::FORBIDDEN) => Some((
                 request.clone(),
                 format!("forbids {request}: grant it to this ServiceAccount"),

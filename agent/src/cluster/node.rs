@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Kubernetes;
 use super::inquiry::Inquirer;
+use super::snapshot::writer::Writer;
 use super::watch::{Change, Scope, follow};
 use super::{BACKOFF, age, jittered};
 use crate::redact::identifier;
@@ -39,6 +40,7 @@ pub struct NodeWatch {
     pub kubernetes: Kubernetes,
     pub node: String,
     pub inquirer: Inquirer,
+    snapshot: Arc<Writer>,
     state: Mutex<State>,
     observe: Box<dyn Fn(Observation) + Send + Sync>,
 }
@@ -149,6 +151,7 @@ impl NodeWatch {
     pub fn start(
         kubernetes: Kubernetes,
         node: String,
+        snapshot: Arc<Writer>,
         health: &Arc<Health>,
         observe: impl Fn(Observation) + Send + Sync + 'static,
     ) -> Arc<Self> {
@@ -158,6 +161,7 @@ impl NodeWatch {
             kubernetes,
             node,
             inquirer,
+            snapshot,
             state: Mutex::default(),
             observe: Box::new(observe),
         });
@@ -332,7 +336,7 @@ impl NodeWatch {
         if !self.state().inquiring.insert(pod.uid.clone()) {
             return;
         }
-        let inquiries = self.inquirer.about(&pod).await;
+        let inquiries = self.inquirer.about(&pod, &self.snapshot).await;
         self.state().inquiring.remove(&pod.uid);
         if let Ok(inquiries) = inquiries {
             (self.observe)(Observation::PodInquired { uid: pod.uid, inquiries });

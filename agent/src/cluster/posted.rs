@@ -2,8 +2,6 @@
 //!
 //! An Event is for one object and cause. Its annotations hold each incident's line, without evidence.
 
-use std::collections::BTreeMap;
-
 use heck::ToUpperCamelCase;
 use k8s_openapi::api::core::v1::Event;
 use mountscope_core::api;
@@ -68,7 +66,7 @@ impl From<Post> for Note {
 }
 
 /// False for the agent's own pod, which takes the Events of incidents that have no other object.
-pub fn is_about(event: &api::Event, pod_uid: &str) -> bool {
+fn is_about(event: &api::Event, pod_uid: &str) -> bool {
     event.volume.as_ref().is_some_and(|own| own.pod_uid == pod_uid)
 }
 
@@ -99,15 +97,4 @@ pub fn lines(event: &Event) -> impl Iterator<Item = api::Event> {
     let lines = annotations(std::slice::from_ref(event))
         .filter(|(name, _)| name.starts_with(INCIDENT_PREFIX));
     lines.filter_map(|(_, line)| serde_json::from_str(line).ok())
-}
-
-/// The latest line of each incident, open ones first.
-pub fn incidents(all: &[Event]) -> Vec<api::Event> {
-    let mut lines: Vec<api::Event> = all.iter().flat_map(lines).collect();
-    lines.sort_by(|a, b| a.time.cmp(&b.time));
-    let latest: BTreeMap<String, api::Event> =
-        lines.into_iter().map(|event| (event.incident.clone(), event)).collect();
-    let mut latest: Vec<api::Event> = latest.into_values().collect();
-    latest.sort_by_key(|event| event.kind == "resolved");
-    latest
 }

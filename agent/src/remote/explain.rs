@@ -1,29 +1,24 @@
-//! `explain` away from the node: from a name to its objects, their Events, and the agents' logs.
-
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+//! `explain` away from the node: from a name to its objects, their incidents, and the agents' logs.
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
-use mountscope_core::history::{is_shared, select};
+use mountscope_core::history::{answers_to, is_shared, select};
 use mountscope_core::search::{self, Search};
 
-use super::agents::{is_ready, node_of};
-use super::name::Name;
+use super::agents::node_of;
+use super::index::{Index, Line};
+use super::logs::Logs;
+use super::name::{Name, is_object_name};
 use super::objects::Objects;
-use super::posts::Post;
-use super::{AT_ONCE, Remote, verdict};
+use super::posts::{Posts, blocks_start};
+use super::{Remote, verdict};
 use crate::cluster::client::if_allowed;
-use crate::event_log::{Found, event_time};
-use crate::report::json;
+use crate::event_log::event_time;
 
-/// The most agents that one question is put to.
-const MAX_AGENTS: usize = 50;
 const MAX_PODS: usize = 50;
 
 pub struct Question {
@@ -36,6 +31,16 @@ pub struct Question {
 }
 
 impl Question {
+    /// Whether the line is about these objects or, if there are none, has the name that was asked.
+    fn wants(&self, objects: &Objects, event: &api::Event) -> bool {
+        let is_on_node = |node: &String| event.node.is_empty() || event.node == *node;
+        let is_about_it = match objects.is_empty() {
+            true => answers_to(event, &self.name.spellings()) && self.name.allows(event),
+            false => concerns(objects, event),
+        };
+        is_about_it && self.node.as_ref().is_none_or(is_on_node)
+    }
+
     /// The events that the first spelling which has any asks for.
     pub fn select(&self, events: &[api::Event]) -> api::Explanation {
         let allowed = || events.iter().filter(|event| self.name.allows(event)).cloned().collect();
@@ -45,32 +50,6 @@ impl Question {
             answer
         });
         answers.min_by_key(|own| own.events.is_empty() && !own.ambiguous).unwrap_or_default()
-    }
-}
-
-/// What has been read in the reporters' logs.
-#[derive(Default)]
-struct Logs {
-    search: Search,
-    /// The latest of each incident, with its time.
-    recordings: BTreeMap<String, (String, String)>,
-    /// The nodes whose agents are ready and have been read.
-    heard: BTreeSet<String>,
-    caveats: BTreeSet<String>,
-}
-
-impl Logs {
-    fn take(&mut self, found: Found, for_bundle: bool) {
-        match found {
-            Found::Event(event) => self.search.add(&event),
-            Found::Recording(own) if for_bundle => {
-                let kept = self.recordings.entry(own.incident.clone()).or_default();
-                if own.time >= kept.0 {
-                    *kept = (own.time.clone(), json::line(&own));
-                }
-            }
-            Found::Recording(_) => {}
-        }
     }
 }
 
@@ -105,95 +84,102 @@ fn concerns(objects: &Objects, event: &api::Event) -> bool {
     }
 }
 
+/// Whether the pod that it held up has started.
+fn is_disproved(objects: &Objects, event: &api::Event) -> bool {
+    let has_started = |names: &api::Volume| objects.started().get(&names.pod_uid) == Some(&true);
+    blocks_start(event) && event.volume.as_ref().is_some_and(has_started)
+}
+
 impl Remote {
-    /// Returns why the log is missing or may be out of date.
-    async fn hear(
+    /// The objects that have the name, and their lines in the index if the user may read that.
+    async fn look_up(
         &self,
-        node: &str,
-        logs: &RefCell<Logs>,
-        for_bundle: bool,
-    ) -> Result<Option<String>> {
-        let withheld = || {
-            "The evidence is withheld: the plugin's error, the commands that it ran and the kernel's lines. \
-             It is in the log of mountscope's own pods, which you may not read (pods and pods/log in their namespace)."
-                .to_owned()
-        };
-        let who = if node.is_empty() {
-            "mountscope's cluster pod".to_owned()
-        } else {
-            format!("the mountscope agent on {node}")
-        };
-        let pod = match self.reporter_of(node).await? {
-            None => return Ok(Some(withheld())),
-            Some(None) if node.is_empty() => return Ok(None),
-            Some(None) => {
-                let within =
-                    self.agent_namespace.as_ref().map(|own| format!(" in the namespace {own}"));
-                let within = within.unwrap_or_default();
-                return Ok(Some(format!(
-                    "No mountscope agent pod was found on {node}{within}, so its log could not be read. If an agent runs there outside Kubernetes, run this command on that node."
-                )));
+        question: &Question,
+        mut objects: Objects,
+    ) -> Result<(Objects, Option<Index>)> {
+        let name = &question.name;
+        if objects.is_empty() && name.can_be_incident() {
+            let index = self.search_index(|event| question.wants(&objects, event)).await?;
+            if index.as_ref().is_some_and(|index| !index.lines.is_empty()) {
+                return Ok((objects, index));
             }
-            Some(Some(pod)) => pod,
-        };
-        Ok(
-            match if_allowed(
-                self.read_log(&pod, |found| logs.borrow_mut().take(found, for_bundle)).await,
-            ) {
-                Ok(None) => Some(withheld()),
-                Err(error) => Some(format!("The log of {who} could not be read: {error:#}.")),
-                Ok(Some(())) if !is_ready(&pod) => {
-                    Some(format!("This may be out of date, because {who} is not ready."))
-                }
-                Ok(Some(())) => {
-                    logs.borrow_mut().heard.insert(node.to_owned());
-                    None
-                }
-            },
-        )
+        }
+        if objects.is_empty() {
+            objects = self.anywhere(name, self.namespace(name.namespace.as_deref())).await?;
+        }
+        let index = self.search_index(|event| question.wants(&objects, event)).await?;
+        Ok((objects, index))
     }
 
-    async fn read_logs(
+    /// The Events on the objects, or with none those that have the name.
+    async fn posts_about(
         &self,
         question: &Question,
         objects: &Objects,
-        posts: &[Post],
-    ) -> Result<Logs> {
-        let mut logs = Logs {
-            search: Search::new([objects.names(), question.name.spellings()].concat()),
-            ..Logs::default()
-        };
-        posts.iter().for_each(|post| logs.search.add(&post.event));
-        let of_pods = objects.pods.iter().map(node_of).filter(|node| !node.is_empty());
-        let mut nodes: Vec<String> = question.node.iter().cloned().collect();
-        if nodes.is_empty() {
-            nodes
-                .extend(posts.iter().map(|post| &*post.reporter).chain(of_pods).map(str::to_owned));
-        }
-        // Nothing in the API says where a pod ran yesterday.
-        if question.node.is_none() && !question.since.is_empty() {
-            match self.coverage().await? {
-                Some(coverage) if coverage.wanted > MAX_AGENTS => drop(logs.caveats.insert(format!(
-                    "The cluster has more than {MAX_AGENTS} nodes, so they were not all searched. Give --node to search one."
-                ))),
-                _ => nodes.extend(self.nodes_with_agents(|_| true).await?.into_iter().chain([String::new()])),
+        with_claims: bool,
+    ) -> Result<Posts> {
+        let (name, mut posts) = (&question.name, Posts::default());
+        let wanted = |event: &api::Event| question.wants(objects, event);
+        if objects.is_empty() {
+            let is_workload =
+                is_object_name(&name.bare) && name.namespace.is_some() && !name.can_be_incident();
+            let fields = if is_workload {
+                format!("involvedObject.name={}", name.bare)
+            } else {
+                String::new()
+            };
+            let given = name.namespace.as_deref();
+            if !self.read_posts(&mut posts, (given, &fields), wanted).await? && given.is_none() {
+                self.read_posts(&mut posts, (Some(self.namespace(None)), &fields), wanted).await?;
             }
         }
-        let mut seen = BTreeSet::new();
-        nodes.retain(|node| seen.insert(node.clone()));
-        if nodes.len() > MAX_AGENTS + 1 {
-            logs.caveats.insert(format!(
-                "Only {MAX_AGENTS} of {} nodes were asked. Give --node to ask another.",
-                nodes.len()
-            ));
-            nodes.truncate(MAX_AGENTS);
+        let pods = objects.pods.iter().take(MAX_PODS).map(|pod| &pod.metadata);
+        let claims = objects.claims.iter().filter(|_| with_claims).map(|claim| &claim.metadata);
+        for ObjectMeta { namespace, uid, .. } in pods.chain(claims) {
+            let fields = format!("involvedObject.uid={}", uid.as_deref().unwrap_or_default());
+            self.read_posts(&mut posts, (namespace.as_deref(), &fields), wanted).await?;
         }
-        let logs = RefCell::new(logs);
-        let reads = stream::iter(&nodes).map(|node| self.hear(node, &logs, question.for_bundle));
-        let caveats: Vec<_> = reads.buffer_unordered(AT_ONCE).try_collect().await?;
-        let mut logs = logs.into_inner();
-        logs.caveats.extend(caveats.into_iter().flatten());
-        Ok(logs)
+        Ok(posts)
+    }
+
+    /// All that the index, or else the Events, and the logs of the reporters concerned say.
+    async fn gather(
+        &self,
+        question: &Question,
+        objects: &Objects,
+        index: Option<Index>,
+    ) -> Result<Logs> {
+        let names = [objects.names(), question.name.spellings()].concat();
+        let mut logs = Logs { search: Search::new(names), ..Logs::default() };
+        let is_found_by_name =
+            objects.is_empty() && index.as_ref().is_some_and(|index| !index.lines.is_empty());
+        let posts = match is_found_by_name {
+            true => Posts::default(),
+            false => {
+                self.posts_about(question, objects, objects.is_volume || index.is_none()).await?
+            }
+        };
+        // Where the index can be read, an Event only says whose log may have an incident that has ended.
+        let hints: Vec<String> = posts.reporters().cloned().collect();
+        let lines = match index {
+            Some(mut index) => {
+                let mut lines = std::mem::take(&mut index.lines);
+                lines.retain(|line| {
+                    index.is_fresh(&line.reporter) || !is_disproved(objects, &line.event)
+                });
+                index.lines = lines;
+                logs.caveats.extend(index.caveats());
+                index.lines
+            }
+            None => self.current(posts, (!objects.is_empty()).then(|| objects.started())).await?,
+        };
+        let of_pods = objects.pods.iter().map(node_of).filter(|node| !node.is_empty());
+        let mut reporters: Vec<String> = of_pods.map(str::to_owned).collect();
+        for Line { event, reporter } in lines {
+            logs.search.add(&event);
+            reporters.push(reporter);
+        }
+        self.read_logs(question, [reporters, hints].concat(), logs).await
     }
 
     /// Their open incidents, a verdict on each pod or claim that has none, and what is over.
@@ -248,7 +234,7 @@ impl Remote {
             Some(namespace).filter(|_| !question.all_namespaces || name.namespace.is_some());
         // Someone who may read nothing in the context's namespace can still ask for an incident.
         let direct = self.in_namespace(name, scope).await;
-        let mut objects = match name.namespace {
+        let objects = match name.namespace {
             Some(_) => direct?,
             None => if_allowed(direct)?.unwrap_or_default(),
         };
@@ -257,34 +243,8 @@ impl Remote {
                 objects.namespaces().iter().map(|own| format!("{own}/{}", name.bare)).collect();
             return Ok(api::Explanation { candidates, ambiguous: true, ..Default::default() });
         }
-        let (mut posts, _) = self.posts(namespace).await?;
-        let mut named = api::Explanation::default();
-        if objects.is_empty() {
-            named =
-                question.select(&posts.iter().map(|post| post.event.clone()).collect::<Vec<_>>());
-            let is_incident = named.events.iter().any(|event| event.incident == name.typed);
-            if named.ambiguous {
-                return Ok(named);
-            } else if !is_incident {
-                objects = self.anywhere(name, namespace).await?;
-            }
-        }
-        let is_wanted = |post: &Post| match objects.is_empty() {
-            true => named.events.iter().any(|event| event.incident == post.event.incident),
-            false => {
-                objects.has_uid(&post.object.uid)
-                    || (!post.is_on_workload() && concerns(&objects, &post.event))
-            }
-        };
-        posts.retain(|post| {
-            is_wanted(post)
-                && question
-                    .node
-                    .as_ref()
-                    .is_none_or(|node| [&**node, ""].contains(&&*post.event.node))
-        });
-        let posts = self.current(posts).await?;
-        let mut logs = self.read_logs(question, &objects, &posts).await?;
+        let (objects, index) = self.look_up(question, objects).await?;
+        let mut logs = self.gather(question, &objects, index).await?;
 
         let all = logs.search.events();
         let mut found = question.select(&all);
@@ -337,7 +297,6 @@ impl Remote {
                 .events
                 .iter()
                 .filter_map(|event| logs.recordings.remove(&event.incident))
-                .map(|(_, own)| own)
                 .collect();
             found.neighbours = all.into_iter().filter_map(|event| event.volume).collect();
         }

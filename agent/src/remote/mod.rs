@@ -1,68 +1,103 @@
 //! Answers away from the node, with read-only rights.
 //!
-//! Kubernetes Events say which incidents there are and who reported each. The evidence is in that
-//! reporter's log, so no agent has to serve it and nobody has to exec into one.
+//! The reporters' snapshots say which incidents are open and who reported each. The evidence is in
+//! that reporter's log, so no agent has to serve it and nobody has to exec into one.
 
 mod agents;
 mod explain;
+mod index;
+mod logs;
 pub mod name;
 mod objects;
 mod posts;
 mod verdict;
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::ResourceExt;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
-use mountscope_core::search::Search;
+use tokio::sync::OnceCell;
 
-pub use self::agents::Coverage;
+pub use self::agents::{Coverage, some_of};
 pub use self::explain::Question;
-use crate::cluster::client::Kubernetes;
+use self::index::Line;
+use self::posts::Posts;
+use crate::cluster::client::{Kubernetes, if_allowed};
 
-const AT_ONCE: usize = 16;
+const USUAL_NAMESPACE: &str = "mountscope";
+/// The chart makes this ClusterRole when it is installed elsewhere. No tenant can write one.
+const LOCATION: (&str, &str) = ("mountscope-location", "mountscope/namespace");
 
 pub struct Remote {
     pub kubernetes: Kubernetes,
-    pub agent_namespace: Option<String>,
+    home: OnceCell<String>,
 }
 
 impl Remote {
+    pub fn new(kubernetes: Kubernetes, agent_namespace: Option<String>) -> Self {
+        Self { kubernetes, home: OnceCell::new_with(agent_namespace) }
+    }
+
+    /// mountscope's own namespace. Pods and snapshots in any other could be a tenant's.
+    pub async fn home(&self) -> Result<&str> {
+        let find = async || {
+            let role = if_allowed(self.kubernetes.get::<ClusterRole>(LOCATION.0).await)?.flatten();
+            let named = role.and_then(|role| role.annotations().get(LOCATION.1).cloned());
+            anyhow::Ok(named.unwrap_or_else(|| USUAL_NAMESPACE.to_owned()))
+        };
+        Ok(self.home.get_or_try_init(find).await?)
+    }
+
     fn namespace<'a>(&'a self, given: Option<&'a str>) -> &'a str {
         given.unwrap_or(self.kubernetes.client.default_namespace())
     }
 
-    /// The open incidents of one namespace or of all, without their evidence.
+    /// The open incidents of one namespace or of all, without their evidence. There is a caveat
+    /// unless they are known to be all.
     pub async fn incidents(&self, namespace: Option<&str>) -> Result<api::Explanation> {
-        let (mut posts, is_partial) = self.posts(self.namespace(namespace)).await?;
-        posts.retain(|post| {
-            namespace.is_none_or(|wanted| {
-                post.event.volume.as_ref().is_some_and(|own| own.namespace == wanted)
-            })
-        });
-        let mut search = Search::new([]);
-        for post in self.current(posts).await?.iter().filter(|post| Kind::is_open(&post.event.kind))
-        {
-            search.add(&post.event);
-        }
-        let partial = (is_partial && namespace.is_none()).then(|| {
-            format!(
-                "You may not list Events in all namespaces, so this covers only {}.",
-                self.namespace(None)
-            )
-        });
-        let overflow = search
-            .has_overflowed
-            .then(|| "There are too many to list, and the oldest are left out.".to_owned());
-        let uncovered = match self.coverage().await? {
-            None => Some("You may not see mountscope's DaemonSet, so whether its agents are running is not known.".to_owned()),
-            Some(Coverage { wanted: 0, .. }) => Some("No mountscope DaemonSet was found, or it selects no node. A node without an agent reports nothing.".to_owned()),
-            Some(Coverage { wanted, ready }) if ready < wanted => Some(format!(
-                "{} of {wanted} nodes have no ready agent, so incidents there may be missing or out of date. `mountscope agents` names them.",
-                wanted - ready
-            )),
-            Some(_) => None,
+        let is_wanted = |event: &api::Event| {
+            let own_namespace = event.volume.as_ref().map(|names| &*names.namespace);
+            namespace.is_none() || own_namespace == namespace
         };
-        let caveats = [partial, overflow, uncovered].into_iter().flatten().collect();
-        Ok(api::Explanation { events: search.events(), caveats, ..Default::default() })
+        let mut seen = BTreeSet::new();
+        let (mut lines, caveats) = match self.whole_index(is_wanted).await? {
+            Some((mut lines, caveats)) => {
+                lines.retain(|line| seen.insert(line.event.incident.clone()));
+                (lines, caveats)
+            }
+            None => self.posted_incidents(namespace).await?,
+        };
+        lines.retain(|line| Kind::is_open(&line.event.kind));
+        let events = lines.into_iter().map(|line| line.event).collect();
+        Ok(api::Explanation { events, caveats, ..Default::default() })
+    }
+
+    async fn posted_incidents(&self, namespace: Option<&str>) -> Result<(Vec<Line>, Vec<String>)> {
+        let (home, mut posts) = (self.home().await?, Posts::default());
+        let mut caveats = vec![format!(
+            "You may not list ConfigMaps in the namespace {home}, so this is read from Kubernetes Events. They can lag or be missing, and whoever may write Events in a namespace can change its rows."
+        )];
+        if !self.read_posts(&mut posts, (namespace, ""), |_| true).await? {
+            let only = self.namespace(namespace);
+            if namespace.is_some()
+                || !self.read_posts(&mut posts, (Some(only), ""), |_| true).await?
+            {
+                bail!(
+                    "you may list neither ConfigMaps in the namespace {home} nor Events in {only}: give your own namespace with -n, or mountscope's with --agent-namespace"
+                );
+            }
+            caveats.push(format!(
+                "You may not list Events in all namespaces, so this covers only {only}."
+            ));
+        }
+        let (mut lines, mut seen) = (self.current(posts, None).await?, BTreeSet::new());
+        lines.retain(|Line { event, .. }| {
+            let namespace = event.volume.as_ref().map(|names| names.namespace.clone());
+            Kind::is_open(&event.kind) && seen.insert((namespace, event.incident.clone()))
+        });
+        Ok((lines, caveats))
     }
 }

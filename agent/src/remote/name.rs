@@ -57,6 +57,10 @@ impl Name {
         is_object_name(&self.bare) && self.resource.is_none_or(|own| own == resource)
     }
 
+    pub fn can_be_incident(&self) -> bool {
+        self.typed.len() == 16 && self.typed.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     /// The names that events may have for it, the likeliest first.
     pub fn spellings(&self) -> Vec<String> {
         let scoped = self.namespace.as_ref().filter(|_| self.resource != Some(Resource::Volume));

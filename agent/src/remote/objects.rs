@@ -1,14 +1,15 @@
 //! The pods and claims that a name stands for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use kube::{Api, ResourceExt};
 use mountscope_core::api;
+use mountscope_core::workload::PodState;
 
 use super::Remote;
-use super::name::{Name, Resource};
+use super::name::{Name, Resource, is_object_name};
 use crate::cluster::client::if_allowed;
 use crate::cluster::{migration, node};
 
@@ -46,6 +47,13 @@ impl Objects {
             .map(|own| &own.metadata)
             .chain(self.claims.iter().map(|own| &own.metadata));
         all.any(|own| own.uid.as_deref() == Some(uid))
+    }
+
+    /// Whether each pod has started, by UID. A claim has not.
+    pub fn started(&self) -> HashMap<String, bool> {
+        let pods = self.pods.iter().map(node::summary);
+        let pods = pods.map(|pod| (pod.uid, pod.state == PodState::Started));
+        pods.chain(self.claims.iter().filter_map(|claim| Some((claim.uid()?, false)))).collect()
     }
 
     /// Those of the pod's volumes that were asked about.
@@ -206,18 +214,18 @@ impl Remote {
             return Ok(Objects::default());
         }
         if id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
-            let mut pod = None;
+            // One name for each namespace, so that a tenant's Events cannot hide another's pod.
+            let mut named = BTreeMap::new();
             let take =
-                |own: Event| pod = own.involved_object.namespace.zip(own.involved_object.name);
-            if_allowed(
-                kubernetes
-                    .list(kubernetes.api(None), &format!("involvedObject.uid={id}"), take)
-                    .await,
-            )?;
-            if let Some((namespace, pod)) = pod {
-                let mut pods = self.named::<Pod>(Some(&namespace), &pod).await?;
-                pods.retain(|own| own.metadata.uid.as_ref() == Some(id));
-                return self.with_claims(pods).await;
+                |event: Event| named.extend(event.namespace().zip(event.involved_object.name));
+            let fields = format!("involvedObject.uid={id}");
+            if_allowed(kubernetes.list(kubernetes.api(None), &fields, take).await)?;
+            for (namespace, pod) in named.iter().filter(|(_, pod)| is_object_name(pod)) {
+                let mut pods = self.named::<Pod>(Some(namespace), pod).await?;
+                pods.retain(|pod| pod.metadata.uid.as_ref() == Some(id));
+                if !pods.is_empty() {
+                    return self.with_claims(pods).await;
+                }
             }
         }
         let mut found = None;

@@ -148,7 +148,7 @@ impl agent_server::Agent for Api {
         &self,
         _: Request<api::GetStatusRequest>,
     ) -> Result<Response<api::Status>, Status> {
-        let status = self.sources.engine.ask(Query::Snapshot).await.ok_or_else(silent)?.status;
+        let status = self.sources.engine.ask(Query::State).await.ok_or_else(silent)?.status;
         let unseen = self.sources.health.warnings();
         let losses = self.sources.metrics.losses().filter(|(_, count)| *count > 0);
         let missed = losses
@@ -171,7 +171,7 @@ impl agent_server::Agent for Api {
         let mut found =
             engine.ask(|reply| Query::Explain(name.clone(), reply)).await.ok_or_else(silent)?;
         if for_bundle {
-            let status = engine.ask(Query::Snapshot).await.ok_or_else(silent)?.status;
+            let status = engine.ask(Query::State).await.ok_or_else(silent)?.status;
             let (mounted, failing) = (status.volumes.into_iter(), status.incidents.into_iter());
             let all = mounted.map(|own| own.volume).chain(failing.map(|own| own.volume));
             found.neighbours =
@@ -191,7 +191,7 @@ impl agent_server::Agent for Api {
         let status = self
             .sources
             .engine
-            .ask(Query::Snapshot)
+            .ask(Query::State)
             .await
             .filter(|_| self.sources.health.is_ready())
             .ok_or_else(silent)?

@@ -64,7 +64,7 @@ const SILENT: (StatusCode, &str) =
 
 /// Without the engine's gauges the scrape fails, for their absence would clear every alert.
 async fn metrics(State(sources): State<Sources>) -> Response {
-    let Some(snapshot) = sources.engine.ask(Query::Snapshot).await else {
+    let Some(state) = sources.engine.ask(Query::State).await else {
         return SILENT.into_response();
     };
     let blind_spots: Vec<_> = sources
@@ -75,7 +75,7 @@ async fn metrics(State(sources): State<Sources>) -> Response {
         .collect();
     (
         [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        sources.metrics.render(&snapshot, &blind_spots),
+        sources.metrics.render(&state, &blind_spots),
     )
         .into_response()
 }

@@ -15,7 +15,7 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
-use super::Snapshot;
+use super::State;
 use super::labels::{Bounded, storage_helper};
 
 const CALL_BUCKETS: [f64; 15] =
@@ -252,11 +252,7 @@ impl Metrics {
     }
 
     /// Gauges are made anew for each scrape, so that none outlives what it shows.
-    fn gauges(
-        &self,
-        Snapshot { status, ages, .. }: &Snapshot,
-        blind_spots: &[(&str, bool)],
-    ) -> Registry {
+    fn gauges(&self, State { status, ages, .. }: &State, blind_spots: &[(&str, bool)]) -> Registry {
         let new = Declare(Registry::new());
         let in_flight =
             new.gauges("csi_calls_in_flight", &["driver", "method"], "CSI calls that are open.");
@@ -372,15 +368,15 @@ impl Metrics {
         new.0
     }
 
-    pub fn render(&self, snapshot: &Snapshot, blind_spots: &[(&str, bool)]) -> String {
+    pub fn render(&self, state: &State, blind_spots: &[(&str, bool)]) -> String {
         // `increase()` misses a counter's first count unless a scrape has seen it at zero.
-        for driver in &snapshot.drivers {
+        for driver in &state.drivers {
             for cause in self.causes.get().into_iter().flatten() {
                 self.failures.with_label_values(&[self.drivers.admit(driver), cause]);
             }
         }
         let mut families =
-            [self.registry.gather(), self.gauges(snapshot, blind_spots).gather()].concat();
+            [self.registry.gather(), self.gauges(state, blind_spots).gather()].concat();
         families.sort_by(|a, b| a.name().cmp(b.name()));
         TextEncoder::new().encode_to_string(&families).unwrap_or_default()
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 use mountscope_core::api;
 use mountscope_core::loss::Loss;
 use mountscope_core::output::Output;
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::{Notify, broadcast, oneshot};
 
 use self::metrics::Metrics;
 use self::spool::Spool;
@@ -44,7 +44,7 @@ impl Format {
 }
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct State {
     pub status: api::Status,
     /// Of the status's incidents.
     pub ages: Vec<Duration>,
@@ -52,22 +52,32 @@ pub struct Snapshot {
     pub drivers: BTreeSet<String>,
 }
 
+/// What goes into a reporter's snapshot.
+pub struct Open {
+    pub lines: Vec<api::Event>,
+    /// How many more may prove to be incidents, once the API has answered about them.
+    pub undecided: usize,
+}
+
 pub enum Query {
     Ping(oneshot::Sender<()>),
-    Snapshot(oneshot::Sender<Snapshot>),
+    State(oneshot::Sender<State>),
+    Open(oneshot::Sender<Open>),
     Explain(String, oneshot::Sender<api::Explanation>),
 }
 
 impl Query {
     pub fn answer(
         self,
-        snapshot: impl FnOnce() -> Snapshot,
+        state: impl FnOnce() -> State,
+        open: impl FnOnce() -> Open,
         explain: impl FnOnce(&str) -> api::Explanation,
     ) {
         match self {
             // The asker may have left.
             Self::Ping(reply) => reply.send(()).unwrap_or_default(),
-            Self::Snapshot(reply) if !reply.is_closed() => drop(reply.send(snapshot())),
+            Self::State(reply) if !reply.is_closed() => drop(reply.send(state())),
+            Self::Open(reply) if !reply.is_closed() => drop(reply.send(open())),
             Self::Explain(name, reply) if !reply.is_closed() => drop(reply.send(explain(&name))),
             _ => {}
         }
@@ -79,7 +89,7 @@ impl Query {
 pub struct Asker(pub Arc<dyn Fn(Query) + Send + Sync>);
 
 impl Asker {
-    async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Option<T> {
+    pub async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         (self.0)(query(reply));
         tokio::time::timeout(ANSWER_TIMEOUT, answer).await.ok()?.ok()
@@ -89,6 +99,8 @@ impl Asker {
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
     pub activity: broadcast::Sender<Arc<api::Activity>>,
+    /// Rung when the open incidents have changed.
+    pub changes: Arc<Notify>,
     stdout: Spool,
     format: Format,
     style: text::Style,
@@ -99,6 +111,7 @@ impl Reporter {
         Self {
             metrics,
             activity: broadcast::Sender::new(WATCH_BACKLOG),
+            changes: Arc::default(),
             stdout,
             format,
             style: text::Style::of_stdout(),
@@ -111,6 +124,9 @@ impl Reporter {
 
     /// Gives back what is not only to be reported.
     pub fn take(&self, output: Output) -> Option<Output> {
+        if matches!(output, Output::Event { .. } | Output::Post(_)) {
+            self.changes.notify_one();
+        }
         match output {
             Output::Event { event, is_new_failure } => self.event(&event, is_new_failure),
             Output::CallEnded { driver, method, code, took } => {

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mountscope_core::cause::Cause;
+use mountscope_core::workload::Object;
 
 use super::service::Service;
 use crate::cluster::checks::Checks;
 use crate::cluster::client::{Access, Kubernetes};
 use crate::cluster::poster::{CLUSTER_WRITES, Poster};
+use crate::cluster::snapshot::writer::Writer;
 use crate::report::{Asker, Format};
 
 /// More than HTTP has connections.
@@ -20,6 +22,7 @@ pub async fn run(
     access: &Access,
     listen: SocketAddr,
     stall_after: Duration,
+    own_pod: Option<Object>,
     format: Format,
 ) -> Result<()> {
     let mut service = Service::bind(listen, format).await?;
@@ -28,11 +31,15 @@ pub async fn run(
     tracing::info!(version = crate::VERSION, listen = %service.address()?, "started");
     metrics.started("none", Cause::of_cluster());
     let (asker, queries) = tokio::sync::mpsc::channel(MAX_QUERIES);
-    service.serve(Asker(Arc::new(move |query| drop(asker.try_send(query)))));
+    let sources = service.serve(Asker(Arc::new(move |query| drop(asker.try_send(query)))));
+    let reporter = service.reporter();
+    let snapshot = Writer::new(kubernetes.clone(), String::new(), own_pod, health.clone());
+    health.spawn("snapshot", snapshot.clone().run(sources.engine, reporter.changes.clone()));
     let poster = Poster::start(kubernetes.clone(), String::new(), CLUSTER_WRITES, &health, metrics);
-    let checks = Checks::new(kubernetes, stall_after, service.reporter(), poster, &health);
+    let checks = Checks::new(kubernetes, stall_after, reporter, poster, &health);
     health.spawn("checks", checks.run(queries, health.clone()));
     let outcome = service.until_stopped().await;
+    snapshot.stop().await;
     service.flush();
     outcome
 }

@@ -26,7 +26,7 @@ use crate::node::discovery::Scan;
 use crate::node::kernel_log::KernelLog;
 use crate::report::health::Health;
 use crate::report::recording::Recorder;
-use crate::report::{Query, Reporter, Snapshot};
+use crate::report::{Open, Query, Reporter, State};
 
 /// Queries are answered between turns.
 const ENTRIES_PER_TURN: usize = 1024;
@@ -49,13 +49,13 @@ enum Waiting {
     Observation(Box<Observation>),
 }
 
-fn snapshot(engine: &Engine) -> Snapshot {
+fn state(engine: &Engine) -> State {
     let (status, ages) = engine.status(now());
     let plugins = status.plugins.iter().map(|own| &own.driver);
     let needed = status.registrations.iter().map(|own| &own.driver);
     let in_use = status.volumes.iter().filter_map(|own| own.volume.as_ref()).map(|own| &own.driver);
     let drivers = plugins.chain(needed).chain(in_use).cloned().collect();
-    Snapshot { status, ages, drivers }
+    State { status, ages, drivers }
 }
 
 pub struct EventLoop {
@@ -206,7 +206,8 @@ impl EventLoop {
                 && now() < *asked + EXPLAIN_DELAY
         };
         for (_, query) in self.queries.extract_if(.., |query| !can_wait(query)) {
-            query.answer(|| snapshot(engine), |name| engine.explain(name));
+            let open = || Open { lines: engine.incidents().for_snapshot(now()), undecided: 0 };
+            query.answer(|| state(engine), open, |name| engine.explain(name));
         }
     }
 

@@ -29,6 +29,7 @@ use crate::capture::Capture;
 use crate::cluster::client::{Access, Kubernetes};
 use crate::cluster::node::NodeWatch;
 use crate::cluster::poster::{NODE_WRITES, Poster};
+use crate::cluster::snapshot::writer::Writer;
 use crate::journal::{self, Journal};
 use crate::kernel::{Hooks, Kernel};
 use crate::node::daemons::Daemons;
@@ -124,12 +125,21 @@ pub async fn run(config: Config) -> Result<()> {
     let asking = inbox.clone();
     let reporter = service.reporter();
     let sources = service.serve(Asker(Arc::new(move |query| asking.send(Message::Query(query)))));
-    let kubernetes = kubernetes.map(|kubernetes| {
+    let snapshot = kubernetes.clone().map(|kubernetes| {
+        let writer =
+            Writer::new(kubernetes, settings.node.clone(), own_pod.clone(), health.clone());
+        health.spawn(
+            "snapshot",
+            writer.clone().run(sources.engine.clone(), reporter.changes.clone()),
+        );
+        writer
+    });
+    let kubernetes = kubernetes.zip(snapshot.clone()).map(|(kubernetes, snapshot)| {
         let (node, inbox) = (&settings.node, inbox.clone());
         let poster =
             Poster::start(kubernetes.clone(), node.clone(), NODE_WRITES, &health, metrics.clone());
         (
-            NodeWatch::start(kubernetes, node.clone(), &health, move |observation| {
+            NodeWatch::start(kubernetes, node.clone(), snapshot, &health, move |observation| {
                 inbox.observe(observation)
             }),
             poster,
@@ -174,6 +184,9 @@ pub async fn run(config: Config) -> Result<()> {
     let outcome = service.until_stopped().await;
     inbox.send(Message::Stop);
     let _ = tokio::time::timeout(STOP_TIME, engine_is_done).await;
+    if let Some(snapshot) = snapshot {
+        snapshot.stop().await;
+    }
     if is_serving {
         let _ = std::fs::remove_file(&api_socket);
     }

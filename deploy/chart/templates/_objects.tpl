@@ -11,7 +11,7 @@ values are read with `dig`.
 {{- .Values.fullnameOverride | default $name | trunc 50 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* nameOverride leaves the first alone, because `mountscope explain` finds the agents by it. */}}
+{{/* nameOverride leaves the first alone, because the laptop commands find the agents by it. */}}
 {{- define "mountscope.releaseLabels" -}}
 app.kubernetes.io/name: mountscope
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -101,6 +101,14 @@ env:
   - name: MOUNTSCOPE_LISTEN
     valueFrom:
       fieldRef: {fieldPath: status.podIP}
+  - name: POD_NAME
+    valueFrom:
+      fieldRef: {fieldPath: metadata.name}
+  - name: POD_UID
+    valueFrom:
+      fieldRef: {fieldPath: metadata.uid}
+  - name: MOUNTSCOPE_OWN_POD
+    value: {{ $root.Release.Namespace }}/$(POD_NAME)/$(POD_UID)
 {{- end -}}
 
 {{/* Takes a list as in a container, or a map from names to values. */}}

@@ -69,14 +69,6 @@ spec:
             - name: MOUNTSCOPE_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
-            - name: POD_UID
-              valueFrom:
-                fieldRef: {fieldPath: metadata.uid}
-            - name: MOUNTSCOPE_OWN_POD
-              value: {{ .Release.Namespace }}/$(POD_NAME)/$(POD_UID)
             {{- with .Values.agent.env }}{{ include "mountscope.env" . | trim | nindent 12 }}{{ end }}
       volumes:
         - name: api-socket

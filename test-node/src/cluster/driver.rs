@@ -66,7 +66,7 @@ impl CsiDriver {
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSIDriver",
             "metadata": {"name": self.name},
-            "spec": {"attachRequired": self.attaches},
+            "spec": {"attachRequired": self.attaches, "volumeLifecycleModes": ["Persistent", "Ephemeral"]},
         }))?;
         Ok(())
     }

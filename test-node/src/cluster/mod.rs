@@ -17,7 +17,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-pub use self::access::Rights;
+pub use self::access::{HOME, Rights};
 pub use self::api::{Api, Object};
 pub use self::attacher::Attachment;
 pub use self::audit::Request;

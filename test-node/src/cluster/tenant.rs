@@ -131,6 +131,16 @@ impl Tenant<'_> {
         Ok(Pod { uid: self.cluster.api.uid(&object)?, object })
     }
 
+    /// A pod with so many inline volumes of this CSI source.
+    pub fn inline_pod_spec(source: &Value, count: usize) -> Value {
+        let (mut spec, names) =
+            (Self::pod_spec(&[]), (0..count).map(|index| format!("data-{index}")));
+        spec["volumes"] = names.clone().map(|name| json!({"name": name, "csi": source})).collect();
+        spec["containers"][0]["volumeMounts"] =
+            names.map(|name| json!({"name": name, "mountPath": format!("/{name}")})).collect();
+        spec
+    }
+
     pub fn pod_spec(claims: &[&Object]) -> Value {
         let (volumes, mounts): (Vec<_>, Vec<_>) = (claims.iter().enumerate())
             .map(|(index, claim)| {

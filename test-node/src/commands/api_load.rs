@@ -69,7 +69,10 @@ fn requests_during<T>(
 }
 
 /// Most of each job is waiting for the cluster.
-fn side_by_side<T: Send>(count: usize, job: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub fn side_by_side<T: Send>(
+    count: usize,
+    job: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let share = |first| (first..count).step_by(WRITERS).map(&job).collect::<Vec<_>>();
     thread::scope(|scope| {
         let writers: Vec<_> = (0..WRITERS).map(|first| scope.spawn(move || share(first))).collect();
@@ -77,7 +80,7 @@ fn side_by_side<T: Send>(count: usize, job: impl Fn(usize) -> Result<T> + Sync) 
     })
 }
 
-fn tally(requests: &[Request]) -> String {
+pub fn tally(requests: &[Request]) -> String {
     let mut counts = BTreeMap::<_, u32>::new();
     for Request { verb, resource, .. } in requests {
         *counts.entry((verb, resource)).or_default() += 1;
@@ -184,7 +187,7 @@ fn add_attached_claim(api: &Api, tenant: &Tenant, index: usize) -> Result<()> {
     api.patch_status(&api.create(&attachment(&name, &pv, NODE))?, &json!({"attached": true}))
 }
 
-fn claim_spec(pv: &str) -> serde_json::Value {
+pub fn claim_spec(pv: &str) -> serde_json::Value {
     json!({
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": "1Gi"}},

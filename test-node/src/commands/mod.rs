@@ -2,6 +2,7 @@
 
 pub mod api_load;
 pub mod demo;
+pub mod index_load;
 pub mod latency;
 pub mod playground;
 pub mod sample;

@@ -141,6 +141,7 @@ pub struct Quirks {
     pub device: Option<PathBuf>,
     /// Before the source is mounted.
     pub prelude: Option<Prelude>,
+    pub before_publish: Option<Prelude>,
     pub before_unpublish: Option<Prelude>,
     pub after_unpublish: Option<Prelude>,
     pub before_unstage: Option<Prelude>,

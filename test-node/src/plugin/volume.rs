@@ -99,6 +99,7 @@ impl Volume {
     }
 
     pub(super) fn publish(&mut self, staging: &str, target: &str) -> Result<()> {
+        self.perform(|quirks| &quirks.before_publish)?;
         if is_mounted(target.as_ref())? && !self.quirks.publish_mounts_again {
             return Ok(());
         }

@@ -7,9 +7,12 @@ mod advice;
 mod attachments;
 mod connecting;
 mod draining;
+mod forgery;
 mod founding;
 mod healthy;
 mod in_use;
+mod index;
+mod laptop;
 mod outages;
 mod provisioning;
 mod registration;
@@ -69,9 +72,19 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &tenants::events_hold_nothing_of_other_tenants,
                 &tenants::events_are_few_and_fit_the_limit,
             ],
+            &[
+                &index::a_republish_that_fails_for_a_running_pod,
+                &index::an_unmount_that_fails_after_its_pod_and_claim_are_deleted,
+                &index::an_unmount_that_fails_in_a_terminating_namespace,
+                &forgery::events_and_snapshots_of_a_tenant_neither_hide_nor_change_an_incident,
+                &forgery::a_pod_with_the_agents_labels_is_no_agent,
+                &forgery::a_pod_that_holds_the_provisioners_lease_is_no_provisioner,
+            ],
             // Each of these stops a part of the cluster.
             &[&attachments::an_attachment_that_is_never_requested],
             &[&silent_kubelet::a_wait_that_nothing_explains],
+            // Last, because its Events keep any others waiting.
+            &[&index::a_hundred_incidents_take_no_more_requests_than_none],
             &[&rights::requests_stay_within_the_rights_and_the_node],
         ],
     )
@@ -102,7 +115,8 @@ fn restarts_and_outages_lose_nothing() -> Result<()> {
         |lab| Rig::start(lab, IMPATIENT),
         &[
             &[&restarts::of_the_agent, &restarts::of_the_cluster_checks],
-            &[&tenants::a_forged_event_gives_a_restarted_agent_only_a_cause],
+            &[&forgery::a_restarted_agent_continues_from_its_snapshot_and_not_from_an_event],
+            &[&index::a_stopped_agents_node_is_named_and_its_incidents_are_dated],
             &[&restarts::of_the_api_server],
             &[&outages::the_api_is_down],
             &[&outages::the_api_is_slow],

@@ -7,6 +7,7 @@ use test_node::lab::http::{items, text};
 use test_node::node::Gate;
 use test_node::plugin::Prelude;
 
+use crate::index;
 use crate::rig::{PLAIN, Rig};
 
 const CAUSE: &str = "unformatted_read_only";
@@ -80,14 +81,18 @@ pub fn the_api_is_slow(rig: &Rig) -> Result<()> {
 
 pub fn the_api_is_forbidden(rig: &Rig) -> Result<()> {
     let account = "powerless";
-    let kubeconfig = rig.cluster.account(account, None)?;
+    let kubeconfig = rig.cluster.powerless_reporter(account)?;
     let logged = rig.cluster.lab.node.read_log(agent::LOG)?.len();
     rig.start_agent_as(&kubeconfig)?;
+    rig.cluster.api.delete(&index::snapshot(rig)?.0)?;
     let (mount, gate) = HeldMount::begin(rig, "forbidden")?;
     let mount = HeldMount { logged, ..mount };
     mount.fail_in_the_dark(rig, gate)?;
     ensure!(rig.cluster.requests_of(account)?.iter().any(|request| request.code == 403));
+    index::expect_unknown_node(rig)?;
+    rig.agent.await_metric("blind_spots", &[("reason", "snapshot")], |value| value == 1.0)?;
 
     rig.cluster.grant(account, Rights::Agent)?;
+    rig.laptop().await_listed("forbidden", |open| open.len() == 1)?;
     mount.expect_recovery(rig)
 }

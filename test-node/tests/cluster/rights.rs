@@ -13,8 +13,10 @@ pub fn requests_stay_within_the_rights_and_the_node(rig: &Rig) -> Result<()> {
             Ok(requests.iter().any(|request| request.verb == "watch").then_some(requests))
         })?;
         for request in requests {
-            // The rights allow no Secret and no write but an Event, so even a try shows here.
-            ensure!(request.code != 403, "{account} was refused: {request:?}");
+            // The rights allow no Secret and no write but an Event and a snapshot, so even a try shows here.
+            // A namespace that is being deleted refuses everyone.
+            let is_terminating = request.uri.contains("/namespaces/ending/events");
+            ensure!(request.code != 403 || is_terminating, "{account} was refused: {request:?}");
             ensure!(account != AGENT_ACCOUNT || is_narrow(&request), "too wide: {request:?}");
         }
     }

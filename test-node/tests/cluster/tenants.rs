@@ -1,20 +1,12 @@
-//! Tenants read the Events on their pods, and can write them: what must not be there, how much may,
-//! and what the agent must not believe.
-
-use std::time::Instant;
+//! Tenants read the Events on their pods: what must not be there, and how much may.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-use test_node::cluster::{Component, NODE};
+use serde_json::Value;
 use test_node::kubelet::Volume;
 use test_node::lab::eventually;
 use test_node::plugin::Prelude;
-use test_node::process::run;
 
 use crate::rig::{AGENT_ACCOUNT, PLAIN, Rig};
-
-/// The API gives a pod's age in whole seconds.
-const ROUNDING_SECONDS: f64 = 2.0;
 
 fn all_events(rig: &Rig, namespace: &str) -> Result<String> {
     Ok(Value::from(rig.cluster.api.list("v1", "Event", namespace)?).to_string())
@@ -67,52 +59,4 @@ pub fn events_are_few_and_fit_the_limit(rig: &Rig) -> Result<()> {
         requests.iter().filter(|it| it.is_write() && it.code < 300 && it.uri.contains(name));
     ensure!(patches.count() <= 1, "the Event is written again for each attempt: {posted}");
     rig.cluster.remove(&pod)
-}
-
-/// A restarted agent reads its own Events back, and cannot tell them from a tenant's.
-pub fn a_forged_event_gives_a_restarted_agent_only_a_cause(rig: &Rig) -> Result<()> {
-    // Not the true cause, so that reporting it shows that the agent has read the forgery.
-    let (cause, lie, long_ago) = ("partitioned_device", "wipe-every-disk", "2001-01-01T00:00:00Z");
-    let (cluster, began) = (&rig.cluster, Instant::now());
-    let tenant = cluster.tenant("forger")?;
-    let claim = tenant.claim(PLAIN, rig.unformatted_volume("forger")?)?;
-    let pod = tenant.pod("app", &[&claim.object])?;
-    let real = rig.expect_on_pod(&pod, &claim, "failed", "unformatted_read_only")?;
-    let (posted, id) = (real.posted()?, &real.event.incident);
-    rig.agent.stop()?;
-
-    let mut line: Value = serde_json::from_str(&real.event.line)?;
-    (line["cause"], line["since"]) = (cause.into(), long_ago.into());
-    // Of an incident's lines, the latest counts.
-    line["time"] = "2999-01-01T00:00:00Z".into();
-    (line["summary"], line["advice"], line["call"]["message"]) =
-        (lie.into(), lie.into(), lie.into());
-    line["volume"]["pvc"] = lie.into();
-    let forgery = json!({
-        "metadata": {"annotations": {format!("mountscope-incident-{id}"): line.to_string()}},
-        "involvedObject": posted["involvedObject"],
-        "source": {"component": "mountscope", "host": NODE},
-        "type": "Warning",
-        "reason": "PartitionedDevice",
-        "message": lie,
-        "firstTimestamp": long_ago,
-        "lastTimestamp": posted["lastTimestamp"],
-    });
-    tenant.create("v1", "Event", "forgery", forgery)?;
-
-    // kubelet's next attempt would replace whatever the agent has taken from the Event.
-    cluster.freezing(&[Component::Kubelet], || {
-        rig.start_agent()?;
-        let event = rig.agent.await_cause(cause, |event| event.incident == *id)?;
-        let explanation = run(&mut rig.explain(&pod.object.full_name()))?;
-        for said in [&event.line, &explanation] {
-            let is_forged = said.contains(lie) || said.contains("2001-01-");
-            ensure!(said.contains(cause) && !is_forged, "{said}");
-        }
-        let age = rig.agent.metrics()?.sum("incident_age_seconds", &[("cause", cause)]);
-        let most = began.elapsed().as_secs_f64() + ROUNDING_SECONDS;
-        ensure!(age > 0.0 && age <= most, "{age} s old, on a pod of at most {most} s");
-        Ok(())
-    })?;
-    cluster.remove(&pod)
 }

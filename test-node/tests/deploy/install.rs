@@ -1,5 +1,6 @@
 //! The chart's pods as neighbours and as tenants of the cluster.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 
@@ -77,8 +78,15 @@ pub fn the_rights_are_enough_and_no_more(rig: &Rig) -> Result<()> {
         };
         // Everyone may review themselves.
         let written = rights.lines().filter(writes).filter_map(|line| line.split(' ').next());
-        let written: Vec<_> = written.filter(|it| !it.starts_with("selfsubject")).collect();
-        ensure!(written == ["events"] && !rights.contains("secrets"), "{rights}");
+        let written: BTreeSet<_> = written.filter(|it| !it.starts_with("selfsubject")).collect();
+        ensure!(written == ["configmaps", "events"].into(), "{rights}");
+        ensure!(!rights.contains("secrets") && !rights.contains("pods/log"), "{rights}");
+        let other = rig.kubectl(&["create", "configmap", "coredns", &account]);
+        let refusal = format!("{other:?}");
+        ensure!(
+            refusal.contains("only snapshots") || refusal.contains("cannot create"),
+            "{refusal}"
+        );
     }
     Ok(())
 }

@@ -21,13 +21,7 @@ impl Laptop {
         role: &str,
         namespace: Option<&str>,
     ) -> Result<Self> {
-        let kubeconfig = cluster.account(user, None)?;
-        let kind = if namespace.is_some() { "rolebinding" } else { "clusterrolebinding" };
-        let flags = format!(
-            "--clusterrole={role} --serviceaccount=kube-public:{user} -n {}",
-            namespace.unwrap_or("default")
-        );
-        cluster.kubectl(&[vec!["create", kind, user], flags.split(' ').collect()].concat())?;
+        let kubeconfig = cluster.user(user, role, namespace)?;
         let programs = cluster.lab.file("laptop");
         if fs::create_dir(&programs).is_ok() {
             let binary = std::env::var("MOUNTSCOPE_BIN").context("no MOUNTSCOPE_BIN")?;

@@ -84,6 +84,7 @@ fn a_strict_cluster_of_two_nodes_takes_the_chart() -> Result<()> {
             ],
             &[&two_nodes::a_volume_on_a_lost_node_is_named_on_the_new_one],
             &[&two_nodes::helm_test_fails_where_pod_security_refuses_the_agent],
+            &[&two_nodes::a_viewer_finds_an_installation_in_another_namespace],
         ],
     )
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use test_node::cluster::{
     Claim, Cluster, CsiDriver, NODE, Object, Pod, SECOND_NODE, Tenant, Worker,
 };
-use test_node::lab::Lab;
+use test_node::lab::{Lab, eventually};
 
 use crate::laptop::Laptop;
 use crate::rig::{NAMESPACE, blank_volume, helm, workload};
@@ -66,7 +66,7 @@ pub fn with_no_agent_nothing_is_healthy(rig: &TwoNodes) -> Result<()> {
         "mountscope explain early/early-0",
         &["UNKNOWN", "ContainerCreating", "No mountscope agent"],
     )?;
-    viewer.expect("mountscope incidents", &["No mountscope DaemonSet"])?;
+    viewer.expect("mountscope incidents", &["No agent reports"])?;
     cluster.remove(&pod)?;
     cluster.kubectl(&["delete", "volumeattachments", "--all"]).map(drop)
 }
@@ -177,6 +177,23 @@ pub fn helm_test_fails_where_pod_security_refuses_the_agent(rig: &TwoNodes) -> R
     let (has_passed, said) = rig.helm_test()?;
     ensure!(!has_passed && said.contains(&format!("No ready agent runs on {NODE}")), "{said}");
     Ok(())
+}
+
+pub fn a_viewer_finds_an_installation_in_another_namespace(rig: &TwoNodes) -> Result<()> {
+    let (cluster, chart) = (&rig.cluster, format!("{DEPLOY}/chart"));
+    cluster.tenant("elsewhere")?;
+    let values = format!(
+        "--set=image.repository={REPOSITORY},agent.nodeSelector.no=node,cluster.stallAfter=1s"
+    );
+    helm(cluster, &["install", "second", &chart, &values, "--namespace=elsewhere"])?;
+    let claim = cluster.tenant("far")?.pending_claim("data", "no-such-class")?;
+    let asked = json!({"volume.kubernetes.io/storage-provisioner": "absent.example.org"});
+    cluster.api.patch(&claim, &json!({"metadata": {"annotations": asked}}))?;
+    helm(cluster, &["uninstall", NAMESPACE])?;
+    rig.viewer.expect("mountscope incidents", &["pvc/data", "provisioning_stalled"])?;
+    // Each snapshot has gone with its pod.
+    let left = ["get", "configmaps", "-n", NAMESPACE, "-l", "app.kubernetes.io/component=snapshot"];
+    eventually::holds("the snapshots to go", || Ok(cluster.kubectl(&left)?.is_empty()))
 }
 
 /// The API server checks each field, of which Helm knows nothing.

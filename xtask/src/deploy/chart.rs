@@ -54,6 +54,8 @@ const REMOVES: &[(&str, &str)] = &[
         "fargate",
     ),
     ("rbac.create=false", "kind: ClusterRole"),
+    ("rbac.create=false", "kind: Role"),
+    ("cluster.enabled=false", "mountscope-snapshot-cluster"),
     ("serviceAccount.create=false", "\nkind: ServiceAccount"),
     ("test.enabled=false", "mountscope-test"),
     ("agent.priorityClassName=null", "priorityClassName"),

@@ -29,7 +29,7 @@ use super::posted::Note;
 use super::poster::Poster;
 use crate::clock::{WallClock, now};
 use crate::report::health::Health;
-use crate::report::{Query, Reporter, Snapshot};
+use crate::report::{Open, Query, Reporter, State};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 8;
@@ -40,6 +40,7 @@ struct Asked {
     suspect: Suspect,
     /// `None` while the answer is awaited.
     again: Option<Instant>,
+    was_answered: bool,
 }
 
 pub struct Checks {
@@ -90,7 +91,7 @@ impl Checks {
             tokio::select! {
                 _ = looks.tick() => if self.look() { health.set_ready() },
                 Some(Ok((key, answer))) = self.inquiries.join_next() => self.answered(key, answer),
-                Some(query) = queries.recv() => query.answer(|| self.status(), |_| Default::default()),
+                Some(query) = queries.recv() => query.answer(|| self.status(), || self.open(), |_| Default::default()),
             }
             self.ask_those_due();
             for output in self.incidents.outputs() {
@@ -107,10 +108,19 @@ impl Checks {
         }
     }
 
-    fn status(&self) -> Snapshot {
+    fn status(&self) -> State {
         let (incidents, ages) = self.incidents.list(now());
         let status = api::Status { incidents, ..api::Status::default() };
-        Snapshot { status, ages, drivers: self.store.drivers() }
+        State { status, ages, drivers: self.store.drivers() }
+    }
+
+    fn open(&self) -> Open {
+        let unasked = self.due.iter().filter(|(key, _)| !self.asked.contains_key(key));
+        let unanswered = self.asked.values().filter(|asked| !asked.was_answered);
+        Open {
+            lines: self.incidents.for_snapshot(now()),
+            undecided: unasked.count() + unanswered.count(),
+        }
     }
 
     /// The first target's names are the event's.
@@ -162,7 +172,9 @@ impl Checks {
         while self.inquiries.len() < AT_ONCE
             && let Some((key, suspect)) = self.due.pop()
         {
-            self.asked.insert(key.clone(), Asked { suspect: suspect.clone(), again: None });
+            let was_answered = self.asked.get(&key).is_some_and(|asked| asked.was_answered);
+            self.asked
+                .insert(key.clone(), Asked { suspect: suspect.clone(), again: None, was_answered });
             let (kubernetes, sidecars) = (self.kubernetes.clone(), self.sidecars.clone());
             self.inquiries.spawn(async move { (key, ask(&kubernetes, &sidecars, suspect).await) });
         }
@@ -176,6 +188,7 @@ impl Checks {
             Ok(None) => ASK_AGAIN.1,
             Err(_) => ASK_AGAIN.0,
         };
+        asked.was_answered |= answer.is_ok();
         asked.again = Some(Instant::now() + jittered(wait.clamp(ASK_AGAIN.0, ASK_AGAIN.1)));
         match answer {
             Ok(Some(found)) => self.report(key, found),

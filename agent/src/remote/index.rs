@@ -1,0 +1,282 @@
+//! Reads the reporters' snapshots, and says what they do not cover.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use mountscope_core::api;
+use mountscope_core::time::format_duration;
+
+use super::Remote;
+use super::agents::{Coverage, some_of};
+use crate::cluster::client::if_allowed;
+use crate::cluster::snapshot::{HAS_INCIDENTS, Head, SELECTOR, Snapshot};
+
+/// An open incident, without its evidence.
+pub struct Line {
+    pub event: api::Event,
+    /// The node whose agent reported it, or "" for `mountscope cluster`.
+    pub reporter: String,
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub lines: Vec<Line>,
+    /// By reporter.
+    heads: BTreeMap<String, Head>,
+    unreadable: Vec<String>,
+}
+
+/// What the API says of the nodes, as far as the user may see.
+#[derive(Default)]
+struct Nodes {
+    all: Option<BTreeSet<String>>,
+    coverage: Option<Coverage>,
+    /// Whether each node's agent is ready. It is asked only if the counts show a gap.
+    agents: BTreeMap<String, bool>,
+}
+
+fn who(reporters: &[&String]) -> String {
+    let nodes = reporters.iter().filter(|node| !node.is_empty());
+    let agents = match nodes.clone().count() {
+        0 => None,
+        1 => Some(format!("the agent on {}", some_of(nodes))),
+        _ => Some(format!("the agents on {}", some_of(nodes))),
+    };
+    let cluster = reporters.iter().any(|node| node.is_empty());
+    let all = cluster.then(|| "`mountscope cluster`".to_owned()).into_iter().chain(agents);
+    all.collect::<Vec<_>>().join(" and ")
+}
+
+impl Index {
+    fn add(&mut self, object: ConfigMap, wanted: impl Fn(&api::Event) -> bool) {
+        let name = object.name_any();
+        let read = Snapshot::from_object(object).and_then(|snapshot| {
+            snapshot.read_lines(|event| {
+                if wanted(&event) {
+                    self.lines.push(Line { event, reporter: snapshot.head.node.clone() });
+                }
+            })?;
+            Ok(snapshot.head)
+        });
+        match read {
+            Ok(head) => drop(self.heads.insert(head.node.clone(), head)),
+            Err(error) => self.unreadable.push(format!("{name} ({error:#})")),
+        }
+    }
+
+    pub fn is_fresh(&self, reporter: &str) -> bool {
+        self.heads.get(reporter).is_some_and(Head::is_fresh)
+    }
+
+    fn reporters(&self, test: impl Fn(&Head) -> bool) -> Vec<&String> {
+        self.heads.values().filter(|head| test(head)).map(|head| &head.node).collect()
+    }
+
+    /// How the lines that were kept may be wrong, and what the snapshots say that they lack.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        let quoted: BTreeSet<&String> = self.lines.iter().map(|line| &line.reporter).collect();
+        let stale = self.reporters(|head| !head.is_fresh() && quoted.contains(&head.node));
+        if let Some(age) = stale.iter().map(|node| self.heads[*node].age()).max() {
+            caveats.push(format!(
+                "The incidents from {} are as of {} ago, when it last reported. They may have ended since.",
+                who(&stale),
+                format_duration(age)
+            ));
+        }
+        let left_out: usize = self.heads.values().map(|head| head.left_out).sum();
+        if left_out > 0 {
+            caveats.push(format!(
+                "{left_out} of the newest incidents did not fit into the snapshot of {}. They are in its log.",
+                who(&self.reporters(|head| head.left_out > 0))
+            ));
+        }
+        if let Some(head) = self.heads.get("").filter(|head| head.undecided > 0 && head.is_fresh())
+        {
+            caveats.push(format!(
+                "{} more claims or attachments have waited too long, and `mountscope cluster` is still examining them.",
+                head.undecided
+            ));
+        }
+        if !self.unreadable.is_empty() {
+            caveats.push(format!("These snapshots cannot be read: {}.", some_of(&self.unreadable)));
+        }
+        caveats
+    }
+
+    /// Where an incident could be open without a line for it.
+    fn gaps(&self, nodes: &Nodes, namespace: &str) -> Vec<String> {
+        if self.heads.is_empty() && nodes.coverage.as_ref().is_none_or(|seen| seen.wanted == 0) {
+            let named = nodes.all.as_ref().filter(|all| !all.is_empty());
+            return vec![format!(
+                "No agent reports to the namespace {namespace}, so nothing is known of {}. If mountscope is installed elsewhere, give --agent-namespace.",
+                named.map_or("any node".to_owned(), some_of)
+            )];
+        }
+        let mut gaps = Vec::new();
+        let reporting = self.heads.keys().filter(|node| !node.is_empty());
+        let expected: BTreeSet<&String> = match &nodes.all {
+            Some(all) => all.iter().collect(),
+            None => reporting.chain(nodes.agents.keys()).collect(),
+        };
+        let is_silent =
+            |node: &&&String| !self.is_fresh(node) || nodes.agents.get(**node) == Some(&false);
+        let silent: Vec<_> = expected.iter().filter(is_silent).collect();
+        if !silent.is_empty() {
+            gaps.push(format!(
+                "Nothing current is known of {}: no ready agent there has written a snapshot lately. `mountscope agents` shows whether one runs, and its log why it cannot write.",
+                some_of(silent)
+            ));
+        }
+        let unnamed =
+            nodes.coverage.as_ref().map_or(0, |seen| seen.wanted.saturating_sub(expected.len()));
+        if unnamed > 0 {
+            gaps.push(format!(
+                "Nothing is known of {unnamed} nodes that have no agent pod. You may not list nodes, so they cannot be named."
+            ));
+        }
+        if nodes.all.is_none() && nodes.coverage.is_none() {
+            gaps.push("You may list neither nodes nor mountscope's DaemonSet, so a node that has no agent would not be noticed.".to_owned());
+        }
+        if !self.is_fresh("") {
+            gaps.push("Nothing current is known of claims and attachments: `mountscope cluster` has not written a snapshot lately.".to_owned());
+        }
+        let blind = self.reporters(|head| head.is_fresh() && !head.blind_spots.is_empty());
+        if !blind.is_empty() {
+            let reasons: BTreeSet<_> =
+                blind.iter().flat_map(|node| &self.heads[*node].blind_spots).collect();
+            gaps.push(format!(
+                "Incidents may be missing from {}, because of a blind spot: {}.",
+                who(&blind),
+                some_of(reasons)
+            ));
+        }
+        gaps
+    }
+
+    /// Nothing removes the snapshot of an agent that ran outside a pod.
+    fn drop_deleted_nodes(&mut self, existing: &BTreeSet<String>) {
+        self.heads
+            .retain(|node, head| node.is_empty() || head.is_fresh() || existing.contains(node));
+        self.lines.retain(|line| self.heads.contains_key(&line.reporter));
+    }
+}
+
+impl Remote {
+    async fn read_snapshots(
+        &self,
+        labels: &str,
+        wanted: impl Fn(&api::Event) -> bool,
+    ) -> Result<Option<Index>> {
+        let (api, mut index) = (self.kubernetes.api(Some(self.home().await?)), Index::default());
+        let list = self.kubernetes.list_small(api, labels, |object| index.add(object, &wanted));
+        Ok(if_allowed(list.await)?.map(|()| index))
+    }
+
+    /// Reads only the snapshots that have incidents. `None` if the user may not.
+    pub(super) async fn search_index(
+        &self,
+        wanted: impl Fn(&api::Event) -> bool,
+    ) -> Result<Option<Index>> {
+        self.read_snapshots(&format!("{SELECTOR},{HAS_INCIDENTS}"), wanted).await
+    }
+
+    /// The lines, and all that may be missing from them. `None` if the user may not read them.
+    pub(super) async fn whole_index(
+        &self,
+        wanted: impl Fn(&api::Event) -> bool,
+    ) -> Result<Option<(Vec<Line>, Vec<String>)>> {
+        let home = self.home().await?;
+        let (index, all, coverage) = tokio::try_join!(
+            self.read_snapshots(SELECTOR, wanted),
+            self.node_names(),
+            self.coverage()
+        )?;
+        let Some(mut index) = index else { return Ok(None) };
+        let mut nodes = Nodes { all, coverage, ..Nodes::default() };
+        if let Some(Coverage { wanted, ready }) = nodes.coverage {
+            let fresh = index.reporters(|head| head.is_fresh() && !head.node.is_empty()).len();
+            // A snapshot outlives a crash by minutes, and only its pod names a node to a viewer.
+            if ready < fresh.min(wanted) || (fresh < wanted && nodes.all.is_none()) {
+                nodes.agents = self.agents().await?;
+            }
+        }
+        if let Some(existing) = &nodes.all {
+            index.drop_deleted_nodes(existing);
+        }
+        let caveats = [index.gaps(&nodes, home), index.caveats()].concat();
+        Ok(Some((index.lines, caveats)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+
+    fn fresh(node: &str) -> Head {
+        Head { node: node.to_owned(), written: Timestamp::now(), ..Head::default() }
+    }
+
+    fn index(heads: impl IntoIterator<Item = Head>) -> Index {
+        let heads = heads.into_iter().map(|head| (head.node.clone(), head)).collect();
+        Index { heads, ..Index::default() }
+    }
+
+    fn listed(names: &[&str]) -> Nodes {
+        Nodes { all: Some(names.iter().map(|name| name.to_string()).collect()), ..Nodes::default() }
+    }
+
+    #[track_caller]
+    fn assert_one(notes: Vec<String>, part: &str) {
+        assert!(notes.len() == 1 && notes[0].contains(part), "{notes:?}");
+    }
+
+    #[test]
+    fn there_is_no_gap_only_if_every_node_and_the_cluster_have_a_fresh_snapshot() {
+        let nodes = listed(&["a", "b"]);
+        let gaps = |heads: Vec<Head>| index(heads).gaps(&nodes, "home");
+        assert_eq!(gaps(vec![fresh(""), fresh("a"), fresh("b")]), [""; 0]);
+        assert_one(gaps(vec![fresh(""), fresh("a")]), "known of b:");
+        assert_one(gaps(vec![fresh("a"), fresh("b")]), "claims and attachments");
+        assert_one(gaps(Vec::new()), "namespace home, so nothing is known of a and b");
+        let old = Head { written: Timestamp::UNIX_EPOCH, ..fresh("b") };
+        assert_one(gaps(vec![fresh(""), fresh("a"), old]), "known of b:");
+        let blind = Head { blind_spots: vec!["plugin_folder".into()], ..fresh("b") };
+        assert_one(gaps(vec![fresh(""), fresh("a"), blind]), "on b, because of a blind spot");
+    }
+
+    #[test]
+    fn a_viewer_learns_of_gaps_from_the_daemon_set_and_its_pods() {
+        let gaps = |wanted, agents: &[(&str, bool)]| {
+            let agents = agents.iter().map(|(node, ready)| (node.to_string(), *ready)).collect();
+            let nodes = Nodes { all: None, coverage: Some(Coverage { wanted, ready: 1 }), agents };
+            index([fresh(""), fresh("a")]).gaps(&nodes, "home")
+        };
+        assert_eq!(gaps(1, &[]), [""; 0]);
+        assert_one(gaps(1, &[("a", false)]), "known of a:");
+        assert_one(gaps(2, &[("a", true), ("b", true)]), "known of b:");
+        assert_one(gaps(3, &[("a", true)]), "2 nodes that have no agent pod");
+    }
+
+    #[test]
+    fn a_stopped_reporters_lines_are_dated_and_a_deleted_nodes_are_dropped() {
+        let mut index = index([Head { has_stopped: true, ..fresh("a") }]);
+        index.lines.push(Line { event: api::Event::default(), reporter: "a".into() });
+        assert_one(index.caveats(), "from the agent on a are as of");
+        index.drop_deleted_nodes(&BTreeSet::new());
+        assert!(index.lines.is_empty());
+    }
+
+    #[test]
+    fn what_a_snapshot_lacks_is_said() {
+        assert_one(index([Head { left_out: 7, ..fresh("a") }]).caveats(), "7 of the newest");
+        assert_one(index([Head { undecided: 3, ..fresh("") }]).caveats(), "3 more claims");
+        let mut damaged = Index::default();
+        damaged.add(ConfigMap::default(), |_| true);
+        assert_one(damaged.caveats(), "cannot be read");
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads the reporters' logs, which have the evidence and the history.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::LogParams;
+use mountscope_core::search::Search;
+
+use super::agents::is_ready;
+use super::{Question, Remote};
+use crate::cluster::client::if_allowed;
+use crate::event_log::{self, Found};
+use crate::report::json;
+
+/// The most agents that one question is put to.
+const MAX_AGENTS: usize = 50;
+const AT_ONCE: usize = 16;
+/// kubelet rotates a log at 10 MiB unless it is told otherwise.
+const MAX_LOG_BYTES: i64 = 256 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+const WITHHELD: &str = "The evidence is withheld: the plugin's error, the commands that it ran and the kernel's lines. \
+    It is in the log of mountscope's own pods, which you may not read (pods and pods/log in their namespace).";
+
+/// What has been read.
+#[derive(Default)]
+pub struct Logs {
+    pub search: Search,
+    /// The latest of each incident.
+    pub recordings: BTreeMap<String, String>,
+    /// The nodes whose agents are ready and have been read.
+    pub heard: BTreeSet<String>,
+    pub caveats: BTreeSet<String>,
+}
+
+impl Logs {
+    fn take(&mut self, found: Found, for_bundle: bool) {
+        match found {
+            Found::Event(event) => self.search.add(&event),
+            Found::Recording(recording) if for_bundle => {
+                self.recordings.insert(recording.incident.clone(), json::line(&recording));
+            }
+            Found::Recording(_) => {}
+        }
+    }
+}
+
+impl Remote {
+    async fn read_log(&self, pod: &Pod, mut take: impl FnMut(Found)) -> Result<()> {
+        // A mesh's sidecar may have been put before it.
+        let names = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| it.name.clone());
+        let container =
+            names.min_by_key(|name| !["agent", "cluster", "mountscope"].contains(&&**name));
+        let params =
+            LogParams { container, limit_bytes: Some(MAX_LOG_BYTES), ..LogParams::default() };
+        let pods = self.kubernetes.api::<Pod>(pod.metadata.namespace.as_deref());
+        let read = async {
+            let mut log = std::pin::pin!(pods.log_stream(&pod.name_any(), &params).await?);
+            let (mut lines, mut is_last) = (Vec::new(), false);
+            while !is_last {
+                let start = lines.len();
+                is_last =
+                    log.read_until(b'\n', &mut lines).await.map_err(kube::Error::ReadEvents)? == 0;
+                // The other lines are messages, which can quote a tenant's text.
+                if !lines[start..].starts_with(b"{") {
+                    lines.truncate(start);
+                }
+                if is_last || lines.len() > BATCH_BYTES {
+                    let _ = event_log::scan(&*std::mem::take(&mut lines), &mut take);
+                }
+            }
+            Ok(())
+        };
+        self.kubernetes.read(read).await
+    }
+
+    /// Returns why the log is missing or may be out of date.
+    async fn hear(
+        &self,
+        node: &str,
+        logs: &RefCell<Logs>,
+        for_bundle: bool,
+    ) -> Result<Option<String>> {
+        let pod = match self.reporter_of(node).await? {
+            None => return Ok(Some(WITHHELD.to_owned())),
+            Some(None) if node.is_empty() => return Ok(None),
+            Some(None) => {
+                return Ok(Some(format!(
+                    "No mountscope agent pod was found on {node} in the namespace {}, so its log could not be read. If an agent runs there outside Kubernetes, run this command on that node.",
+                    self.home().await?
+                )));
+            }
+            Some(Some(pod)) => pod,
+        };
+        let who = match node {
+            "" => "mountscope's cluster pod".to_owned(),
+            _ => format!("the mountscope agent on {node}"),
+        };
+        let read = self.read_log(&pod, |found| logs.borrow_mut().take(found, for_bundle)).await;
+        Ok(match if_allowed(read) {
+            Ok(None) => Some(WITHHELD.to_owned()),
+            Err(error) => Some(format!("The log of {who} could not be read: {error:#}.")),
+            Ok(Some(())) if !is_ready(&pod) => {
+                Some(format!("This may be out of date, because {who} is not ready."))
+            }
+            Ok(Some(())) => {
+                logs.borrow_mut().heard.insert(node.to_owned());
+                None
+            }
+        })
+    }
+
+    /// Adds the logs of these reporters, the likeliest first, or of those that the question names.
+    pub(super) async fn read_logs(
+        &self,
+        question: &Question,
+        mut reporters: Vec<String>,
+        mut logs: Logs,
+    ) -> Result<Logs> {
+        if let Some(node) = &question.node {
+            reporters = vec![node.clone()];
+        } else if !question.since.is_empty() {
+            // Nothing in the API says where a pod ran yesterday.
+            if self.coverage().await?.is_some_and(|coverage| coverage.wanted > MAX_AGENTS) {
+                logs.caveats.insert(format!(
+                    "The cluster has more than {MAX_AGENTS} nodes, so they were not all searched. Give --node to search one."
+                ));
+            } else {
+                reporters.extend(self.agents().await?.into_keys().chain([String::new()]));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        reporters.retain(|node| seen.insert(node.clone()));
+        if reporters.len() > MAX_AGENTS + 1 {
+            logs.caveats.insert(format!(
+                "Only {MAX_AGENTS} of {} nodes were asked. Give --node to ask another.",
+                reporters.len()
+            ));
+            reporters.truncate(MAX_AGENTS);
+        }
+        let logs = RefCell::new(logs);
+        let reads =
+            stream::iter(&reporters).map(|node| self.hear(node, &logs, question.for_bundle));
+        let caveats: Vec<_> = reads.buffer_unordered(AT_ONCE).try_collect().await?;
+        let mut logs = logs.into_inner();
+        logs.caveats.extend(caveats.into_iter().flatten());
+        Ok(logs)
+    }
+}
