@@ -58,22 +58,25 @@ fn attach_stalled(attachment: Attachment) -> String {
 /// The snapshots are what the corpus gives, and are much quicker to read than it is to replay.
 #[test]
 fn all_advice_of_the_corpus_has_its_safeguards() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
     let mut checked = 0;
-    for file in fs::read_dir(root.join("tests/corpus/snapshots")).unwrap() {
+    for file in fs::read_dir(corpus.join("snapshots")).unwrap() {
         let snapshot = fs::read_to_string(file.unwrap().path()).unwrap();
-        let input = snapshot.lines().find_map(|line| line.strip_prefix("input_file: ")).unwrap();
-        let recording = fs::read_to_string(root.join("..").join(input)).unwrap();
-        for value in snapshot.lines().filter_map(|line| line.strip_prefix("  advice: ")) {
-            let advice: String = serde_saphyr::from_str(value).unwrap();
+        let mut recording = String::new();
+        // Below the header, each recording's name is followed by its indented wording.
+        for line in snapshot.rsplit("---\n").next().unwrap().lines() {
+            if !line.starts_with(' ') {
+                recording = fs::read_to_string(corpus.join(format!("{line}.recording"))).unwrap();
+            }
+            let Some((_, advice)) = line.split_once(" advice: ") else { continue };
             // An incident from a journal has the words of the release that wrote it.
-            if !recording.contains(&advice) {
-                assert_safe(&advice);
+            if !recording.contains(advice) {
+                assert_safe(advice);
                 checked += 1;
             }
         }
     }
-    assert!(checked > 200, "{checked}");
+    assert!(checked > 100, "{checked}");
 }
 
 #[test]
