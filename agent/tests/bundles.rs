@@ -119,8 +119,8 @@ fn no_bundle_of_the_corpus_shows_or_replays_a_step_that_timing_links() {
             || event.summary.contains("cannot tell which of these steps")
     };
     let mut cleaned = 0;
-    insta::glob!("../../agent-core/tests/corpus", "*/*.recording", |file| {
-        let run = std::fs::read_to_string(file).unwrap();
+    for file in glob::glob("../agent-core/tests/corpus/*/*.recording").unwrap().flatten() {
+        let run = std::fs::read_to_string(&file).unwrap();
         for found in explanations(&run).into_iter().take(EVENTS_PER_RUN) {
             cleaned += usize::from(is_by_timing(&found.events[0]));
             let files = bundle(found);
@@ -131,6 +131,6 @@ fn no_bundle_of_the_corpus_shows_or_replays_a_step_that_timing_links() {
             let stray = events.iter().find(|event| is_by_timing(event));
             assert!(stray.is_none(), "{}: {:?}", file.display(), stray.map(|event| &event.steps));
         }
-    });
+    }
     assert!(cleaned > 20, "{cleaned}");
 }

@@ -123,9 +123,9 @@ fn the_ids_of_a_request_stay_in_any_spelling_and_others_go() {
 #[test]
 fn of_the_corpus_only_generated_names_are_masked() {
     let (mut texts, mut changed) = (BTreeSet::new(), BTreeSet::new());
-    insta::glob!("../../agent-core/tests/corpus", "*/*.recording", |file| {
+    for file in glob::glob("../agent-core/tests/corpus/*/*.recording").unwrap().flatten() {
         let mut redactor = Redactor::default();
-        for line in std::fs::read_to_string(file).unwrap().lines() {
+        for line in std::fs::read_to_string(&file).unwrap().lines() {
             let text = match serde_json::from_str(line).map(|line: Stamped| line.what) {
                 Ok(Observation::CallBegan(call)) => {
                     let request = call.request;
@@ -146,7 +146,7 @@ fn of_the_corpus_only_generated_names_are_masked() {
                 changed.extend((masked != *text).then_some(masked));
             }
         }
-    });
+    }
     println!("{} of {} texts change: {changed:#?}", changed.len(), texts.len());
     assert!(texts.len() > 1500 && changed.len() * 100 < texts.len(), "{changed:#?}");
 }
