@@ -104,6 +104,11 @@ pub enum OperationKind {
 }
 
 impl OperationKind {
+    /// Whether its path has a mount once it has succeeded. `None` if it changes no mount.
+    pub fn leaves_mounted(self) -> Option<bool> {
+        (self.mounts() || self.unmounts()).then(|| self.mounts())
+    }
+
     pub fn is_controllers(self) -> bool {
         matches!(self, Self::Provision | Self::Attach | Self::Detach)
     }

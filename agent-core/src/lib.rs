@@ -4,44 +4,29 @@
 //!
 //! This crate is internal to mountscope, and can change in any release.
 
-mod attribution;
+mod calls;
 pub mod cause;
+mod conditions;
 pub mod csi;
-mod drivers;
 pub mod engine;
-mod events;
 pub mod evidence;
-mod excerpt;
-pub mod facts;
 pub mod filesystems;
-mod formats;
-mod health;
-pub mod history;
 pub mod ids;
 pub mod incidents;
-pub mod journal;
+pub mod input;
 mod looks;
-pub mod loss;
-mod mounts;
-pub mod observation;
-mod operations;
-pub mod orchestrator;
 pub mod output;
 pub mod paths;
-mod plugin_logs;
-mod plugins;
-mod pods;
-pub mod recording;
+pub mod replay;
+mod report;
 pub mod rules;
-pub mod search;
-mod status;
-pub mod step;
 pub mod time;
 mod timers;
+mod volumes;
+mod waits;
 pub mod words;
-pub mod workload;
 
-pub use self::health::Backlog;
+pub use self::volumes::health::Backlog;
 
 /// Events, and the other messages of the agent's API.
 pub mod api {

@@ -6,11 +6,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::facts::{FACTS_TIMEOUT, Facts, Subject};
 use crate::ids::OperationId;
-use crate::orchestrator::place;
+use crate::input::facts::{FACTS_TIMEOUT, Facts, Subject};
+use crate::input::orchestrator::place;
 use crate::paths::is_at_or_below;
 use crate::time::Moment;
+use crate::timers::Timers;
 
 const MAX_LATE: usize = 1024;
 const MAX_EARLY: usize = 256;
@@ -51,6 +52,8 @@ pub struct Looks {
     forgotten: Option<Moment>,
     /// Answers that came before their request, as they can in another release's recording.
     early: VecDeque<(Moment, Subject, Facts)>,
+    /// When each volume's first look has waited long enough.
+    deadlines: Timers<String>,
 }
 
 impl Looks {
@@ -115,8 +118,36 @@ impl Looks {
         self.early.retain(|(_, subject, _)| !is_at_or_below(touched, place(&subject.path)));
     }
 
-    /// Takes the volume's first look, whether or not it has been answered.
-    pub fn pop(&mut self, volume: &str) -> Option<Look> {
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.deadlines.next()
+    }
+
+    /// Returns the volume whose first look is now ready.
+    pub fn handle_deadline(&mut self, now: Moment) -> Option<String> {
+        self.deadlines.pop_due(now)
+    }
+
+    /// Takes the volume's first look once it has its facts and its names, or has waited too long for them.
+    pub fn pop_ready(&mut self, volume: &str, now: Moment, lacks_names: bool) -> Option<Look> {
+        let Some(look) = self.first(volume) else {
+            self.deadlines.cancel(volume.to_owned());
+            return None;
+        };
+        let is_whole = look.facts.is_some() && !lacks_names;
+        let due = if is_whole { look.not_before } else { look.subject.asked + FACTS_TIMEOUT };
+        if now < due {
+            self.deadlines.set(volume.to_owned(), due);
+            return None;
+        }
+        self.pop(volume)
+    }
+
+    pub fn pop_answered(&mut self, volume: &str) -> Option<Look> {
+        self.first(volume)?.facts.as_ref()?;
+        self.pop(volume)
+    }
+
+    fn pop(&mut self, volume: &str) -> Option<Look> {
         let queue = self.waiting.get_mut(volume)?;
         let look = queue.pop_front()?;
         if look.facts.is_none() {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crate::api;
 use crate::csi::{Code, Method};
-use crate::facts::{FactsRequest, Subject};
-use crate::journal::Entry;
-use crate::loss::Loss;
-use crate::workload::{Object, Pod};
+use crate::input::facts::{FactsRequest, Subject};
+use crate::input::journal::Entry;
+use crate::input::loss::Loss;
+use crate::input::workload::{Object, Pod};
 
 pub enum Output {
     Event {

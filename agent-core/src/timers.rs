@@ -9,11 +9,13 @@ pub struct Timers<Key> {
     by_time: BTreeSet<(Moment, Key)>,
 }
 
-impl<Key: Ord + Clone> Timers<Key> {
-    pub fn new() -> Self {
+impl<Key> Default for Timers<Key> {
+    fn default() -> Self {
         Self { by_key: BTreeMap::new(), by_time: BTreeSet::new() }
     }
+}
 
+impl<Key: Ord + Clone> Timers<Key> {
     pub fn set(&mut self, key: Key, at: Moment) {
         self.cancel(key.clone());
         self.by_key.insert(key.clone(), at);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mountscope::bundle::Bundle;
 use mountscope_core::engine::Engine;
-use mountscope_core::journal::Entry;
+use mountscope_core::input::journal::Entry;
 use mountscope_core::output::Output;
 use mountscope_core::{api, recording};
 use serde_json::{Value, json};

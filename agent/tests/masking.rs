@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mountscope::redact::Redactor;
 use mountscope_core::ids::PluginId;
-use mountscope_core::observation::{Observation, Stamped};
+use mountscope_core::input::observation::{Observation, Stamped};
 use mountscope_core::time::Moment;
 
 const LOWER: &str = "abcdefghijklmnopqrstuvwxyz";

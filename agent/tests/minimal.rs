@@ -20,7 +20,7 @@ use std::collections::HashMap;
 
 use mountscope::redact::Redactor;
 use mountscope_core::evidence::classify_output;
-use mountscope_core::observation::{Observation, Stamped, StepEnded};
+use mountscope_core::input::observation::{Observation, Stamped, StepEnded};
 
 const MINIMISE: Option<fn(&mut Observation)> = Some(minimise);
 

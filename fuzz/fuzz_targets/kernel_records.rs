@@ -11,7 +11,7 @@ use libfuzzer_sys::fuzz_target;
 use mountscope::capture::{self, Capture};
 use mountscope::kernel::records::Assembler;
 use mountscope_core::engine::Engine;
-use mountscope_core::observation::{Observation, Settings, Stamped};
+use mountscope_core::input::observation::{Observation, Settings, Stamped};
 use mountscope_core::output::Output;
 use mountscope_core::time::Moment;
 use mountscope_ebpf::record::*;

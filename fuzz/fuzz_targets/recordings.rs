@@ -3,9 +3,9 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use mountscope_core::recording;
+use mountscope_core::replay;
 use mountscope_fuzz::check_event;
 
 fuzz_target!(|bytes: &[u8]| {
-    let _ = recording::replay(bytes, |event| check_event(&event));
+    let _ = replay::replay(bytes, |event| check_event(&event));
 });

@@ -5,17 +5,17 @@ use std::time::Duration;
 use linux_errnos::x86_64::Errno;
 
 use super::daemon::{daemon, has_unmounted};
-use crate::attribution::Steps;
+use crate::calls::attribution::Steps;
+use crate::calls::operations::Operation;
+use crate::calls::plugin_logs::OwnLine;
 use crate::csi::Request;
 use crate::evidence::tools::{Role, Tool};
 use crate::evidence::{Evidence, Severity, Sign, telling_line};
-use crate::facts::{Block, Facts};
-use crate::mounts::{Mount, Mounts};
-use crate::operations::Operation;
-use crate::orchestrator::Orchestrator;
-use crate::plugin_logs::OwnLine;
-use crate::step::{Ending, KernelLine, Step, Syscall};
+use crate::input::facts::{Block, Facts};
+use crate::input::orchestrator::Orchestrator;
+use crate::input::step::{Ending, KernelLine, Step, Syscall};
 use crate::time::Moment;
+use crate::volumes::mounts::{Mount, Mounts};
 use crate::{paths, words};
 
 const QUOTE_BYTES: usize = 320;

@@ -7,9 +7,9 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::tools::{Role, Tool};
 use crate::evidence::{Sign, telling_line};
-use crate::facts::Holder;
+use crate::input::facts::Holder;
+use crate::input::step::Step;
 use crate::paths::is_at_or_below;
-use crate::step::Step;
 
 pub const IN_CALL: Rule = rule(Cause::DaemonFailed, failed_in_call);
 pub const AFTER_REPLY: Rule = rule(Cause::DaemonFailed, failed_after_reply);
@@ -89,7 +89,7 @@ fn failed_after_reply(case: &Case) -> Option<Finding> {
     let (mount, daemon) = case.mount.zip(daemon(case))?;
     let is_bare = case.facts.for_caller.as_ref()?.is_empty()
         && case.facts.for_plugin.as_ref().is_none_or(Vec::is_empty);
-    let has_given_up = !mount.was_checked
+    let has_given_up = !mount.was_checked()
         || daemon.failed()
         || has_unmounted(case, daemon)
         || mount.cause() == Some(Cause::DaemonFailed);
@@ -100,12 +100,12 @@ fn failed_after_reply(case: &Case) -> Option<Finding> {
     let is_stillborn = daemon.exit_code().is_some_and(|code| code != 0)
         && daemon.end().is_some_and(|end| end - case.now < START_UP)
         && case.facts.daemons.as_ref().is_some_and(|all| all.iter().all(is_plugin));
-    if is_stillborn && !is_bare && !mount.was_asked_to_unmount {
+    if is_stillborn && !is_bare && !mount.is_countermanded {
         let consequence = " The plugin answered OK, but the mount is dead.";
         return Some(finding(daemon, consequence).confirmed_if(true));
     }
     let consequence = " The plugin answered OK, but nothing is mounted, so the workload's writes \
                        go to the node's own disk.";
-    (is_bare && has_given_up && !mount.was_asked_to_unmount)
+    (is_bare && has_given_up && !mount.is_countermanded)
         .then(|| finding(daemon, consequence).confirmed_if(true))
 }

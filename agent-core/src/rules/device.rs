@@ -9,9 +9,9 @@ use super::{Case, Rule, layers, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::tools::{Role, Tool};
 use crate::evidence::{Evidence, Sign};
-use crate::facts::{Block, Disk, FactsRequest};
+use crate::input::facts::{Block, Disk, FactsRequest};
+use crate::input::step::Step;
 use crate::paths::logical_volume;
-use crate::step::Step;
 use crate::words::{format_size, listed, mentions};
 
 pub const RULES: &[Rule] = &[

@@ -13,11 +13,11 @@ use crate::cause::{Cause, Finding};
 use crate::csi::OperationKind;
 use crate::evidence::Sign;
 use crate::evidence::tools::Role;
-use crate::facts::FactsRequest;
 use crate::filesystems::known_filesystem;
-use crate::orchestrator;
+use crate::input::facts::FactsRequest;
+use crate::input::orchestrator;
+use crate::input::step::{Effect, Step};
 use crate::paths::{is_at_or_below, parent};
-use crate::step::{Effect, Step};
 use crate::words::listed;
 
 pub const RULES: &[Rule] = &[

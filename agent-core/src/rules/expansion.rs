@@ -6,7 +6,7 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::csi::OperationKind;
 use crate::evidence::tools::Role;
-use crate::facts::Block;
+use crate::input::facts::Block;
 use crate::words::format_size;
 
 pub const FAILED: Rule = rule(Cause::ExpandFailed, expand_failed);

@@ -8,7 +8,7 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::csi::{Code, Outcome};
 use crate::evidence::tools::{Role, Tool};
-use crate::step::{Effect, Step};
+use crate::input::step::{Effect, Step};
 use crate::words::listed;
 
 pub const RULES: &[Rule] = &[

@@ -2,12 +2,12 @@
 
 use super::device::device_missing;
 use super::{Case, Rule, rule};
+use crate::calls::operations::State;
 use crate::cause::{Cause, Finding};
 use crate::csi::Outcome;
 use crate::evidence::tools::Role;
-use crate::facts::{FactsRequest, Wait};
-use crate::operations::State;
-use crate::step::Step;
+use crate::input::facts::{FactsRequest, Wait};
+use crate::input::step::Step;
 use crate::time::format_duration;
 use crate::words::listed;
 

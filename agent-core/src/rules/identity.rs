@@ -3,8 +3,8 @@
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::csi::OperationKind;
-use crate::mounts::Mount;
-use crate::step::Step;
+use crate::input::step::Step;
+use crate::volumes::mounts::Mount;
 
 pub const IN_CALL: Rule = rule(Cause::WrongDevice, used_anothers);
 pub const AFTER_REPLY: Rule = rule(Cause::WrongDevice, mounted_anothers);

@@ -9,9 +9,9 @@ use super::case::{logged, quote};
 use super::hang::waits_for;
 use crate::cause::{Cause, Diagnosis, Finding, Kind};
 use crate::evidence::Sign;
-use crate::facts::{Facts, Outage};
-use crate::health::{Health, NODE, Suspicion, Trouble, Watched};
+use crate::input::facts::{Facts, Outage};
 use crate::time::{Moment, format_duration};
+use crate::volumes::health::{Health, NODE, Suspicion, Trouble, Watched};
 use crate::words::listed;
 
 /// A server or a path that is back within this was only silent for a moment.

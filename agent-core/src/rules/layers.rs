@@ -7,7 +7,7 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::Sign;
 use crate::evidence::tools::Role;
-use crate::facts::{Disk, FactsRequest};
+use crate::input::facts::{Disk, FactsRequest};
 use crate::paths::logical_volume;
 use crate::words::{listed, mentions};
 

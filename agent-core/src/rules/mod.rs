@@ -33,9 +33,9 @@ pub(crate) use self::case::Case;
 pub(crate) use self::expansion::Sizes;
 pub(crate) use self::hang::waiting_on;
 pub(crate) use self::in_use::InUse;
+use crate::calls::operations::{Conclusion, State};
 use crate::cause::{Cause, Confidence, Diagnosis, Finding, Kind};
-use crate::facts::FactsRequest;
-use crate::operations::{Conclusion, State};
+use crate::input::facts::FactsRequest;
 use crate::paths::parent;
 use crate::words::REDACTED;
 

@@ -9,10 +9,10 @@ use crate::cause::{Cause, Finding};
 use crate::csi::{Code, Outcome};
 use crate::evidence::Sign;
 use crate::evidence::tools::{Role, Tool};
-use crate::facts::{Connection, Content};
 use crate::filesystems::{is_network_filesystem, server_of};
+use crate::input::facts::{Connection, Content};
+use crate::input::step::{Effect, Step};
 use crate::paths::is_at_or_below;
-use crate::step::{Effect, Step};
 use crate::words::mentions;
 
 pub const RULES: &[Rule] = &[

@@ -9,10 +9,10 @@ use crate::cause::{Cause, Finding};
 use crate::csi::{Code, OperationKind, Outcome};
 use crate::evidence::tools::{Role, Tool};
 use crate::evidence::{Sign, Signal, telling_line};
-use crate::facts::{Content, FactsRequest};
-use crate::orchestrator;
+use crate::input::facts::{Content, FactsRequest};
+use crate::input::orchestrator;
+use crate::input::step::Step;
 use crate::paths::is_at_or_below;
-use crate::step::Step;
 use crate::words::format_size;
 
 pub const RULES: &[Rule] = &[

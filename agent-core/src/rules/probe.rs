@@ -5,7 +5,7 @@ use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::tools::Role;
 use crate::evidence::{Sign, Signal};
-use crate::step::Step;
+use crate::input::step::Step;
 
 pub const RISKY_FORMATS: &[Rule] = &[
     rule(Cause::FormattedAfterFailedProbe, formatted_after_failed_probe),

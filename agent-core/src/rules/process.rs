@@ -3,7 +3,7 @@
 use super::advice::SPARE_THE_PLUGIN;
 use super::{Case, Rule, rule};
 use crate::cause::{Cause, Finding};
-use crate::step::Ending;
+use crate::input::step::Ending;
 
 pub const RULES: &[Rule] =
     &[rule(Cause::OutOfMemory, out_of_memory), rule(Cause::PluginDied, plugin_died)];

@@ -4,13 +4,13 @@
 use super::advice::SPARE_THE_PLUGIN;
 use super::case::quote;
 use super::{Case, Rule, rule};
+use crate::calls::operations::Source;
 use crate::cause::{Cause, Finding};
 use crate::csi::OperationKind;
-use crate::facts::{Content, FactsRequest, Holder, LeakSearch, Mount};
-use crate::operations::Source;
-use crate::orchestrator::kubelet;
+use crate::input::facts::{Content, FactsRequest, Holder, LeakSearch, Mount};
+use crate::input::orchestrator::kubelet;
+use crate::input::step::Step;
 use crate::paths::parent;
-use crate::step::Step;
 use crate::time::format_duration;
 use crate::words::listed;
 
@@ -51,7 +51,7 @@ fn is_open(case: &Case, cause: Cause) -> bool {
 
 /// Nothing is mounted, and no unmount explains that.
 fn is_bare(case: &Case, cause: Cause) -> bool {
-    let may_be_unmounted = case.mount.is_some_and(|mount| mount.was_asked_to_unmount);
+    let may_be_unmounted = case.mount.is_some_and(|mount| mount.is_countermanded);
     mounted(case).is_some_and(<[Mount]>::is_empty) && (is_open(case, cause) || !may_be_unmounted)
 }
 
@@ -178,7 +178,7 @@ fn daemons(case: &Case, request: &mut FactsRequest) {
         known.iter().map(|daemon| daemon.pid).chain(case.steps.iter().map(|step| step.process.pid));
     let is_followed_here = mounted_fuse || !known.is_empty() || !binds_fuse;
     request.is_dead =
-        is_open(case, Cause::StaleMount) && case.mount.is_some_and(|own| own.was_checked);
+        is_open(case, Cause::StaleMount) && case.mount.is_some_and(|own| own.was_checked());
     request.find_daemons =
         (case.operation.kind.mounts() && is_followed_here).then(|| hints.collect());
 }
@@ -271,7 +271,7 @@ fn stacked_mounts(case: &Case) -> Option<Finding> {
     // A driver cannot unmount a dead FUSE mount under a running pod, so it covers it with a new one.
     let is_recovery = mounted(case)?.iter().any(Mount::is_fuse)
         && !is_open(case, Cause::StackedMounts)
-        && (case.mount?.was_checked || !case.steps.iter().any(Step::attached));
+        && (case.mount?.was_checked() || !case.steps.iter().any(Step::attached));
     // A dead mount is the greater trouble, however sure this one is.
     (repeats > 0 && !is_recovery && stale_mount(case).is_none()).then(|| {
         confirmed(
@@ -310,7 +310,7 @@ fn still_mounted(case: &Case) -> Option<Finding> {
 
 /// Not at the first look, as a container that is starting has a copy of the node's mounts for a moment.
 fn leaks(case: &Case, request: &mut FactsRequest) {
-    let unmounted = case.mount.filter(|mount| mount.by.kind.unmounts() && mount.was_checked);
+    let unmounted = case.mount.filter(|mount| mount.by.kind.unmounts() && mount.was_checked());
     request.find_leaks = unmounted.map(|own| {
         // Copies of a staged filesystem at other paths are for the unstage to find.
         let is_staged = own.by.kind == OperationKind::Unpublish && case.mounts.is_staged(own);

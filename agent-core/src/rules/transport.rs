@@ -9,8 +9,8 @@ use super::{Case, Rule, layers, rule};
 use crate::cause::{Cause, Finding};
 use crate::evidence::Sign;
 use crate::evidence::tools::Role;
-use crate::facts::FactsRequest;
 use crate::filesystems::known_filesystem;
+use crate::input::facts::FactsRequest;
 
 pub const RULES: &[Rule] = &[
     rule(Cause::NodeServiceDown, node_service_down).needs(services),

@@ -7,12 +7,12 @@ use tracing::debug;
 use super::advice::{SPARE_THE_PLUGIN, argument};
 use crate::api;
 use crate::cause::{Cause, Diagnosis, Finding, Kind};
-use crate::drivers::Absence;
-use crate::orchestrator::kubelet::{LONGEST_RETRY, RECREATE_PV};
+use crate::input::orchestrator::kubelet::{LONGEST_RETRY, RECREATE_PV};
+use crate::input::workload::{Attachment, Inquiry, PodVolume};
 use crate::output::Phase;
 use crate::time::format_duration;
+use crate::waits::drivers::Absence;
 use crate::words::{clip, listed};
-use crate::workload::{Attachment, Inquiry, PodVolume};
 
 const QUOTE_BYTES: usize = 400;
 

@@ -11,17 +11,17 @@ use std::path::Path;
 
 use mountscope_core::api::Event;
 use mountscope_core::engine::Engine;
-use mountscope_core::journal::Entry;
-use mountscope_core::observation::{Observation, Stamped};
+use mountscope_core::input::journal::Entry;
+use mountscope_core::input::observation::{Observation, Stamped};
 use mountscope_core::output::Output;
-use mountscope_core::recording;
+use mountscope_core::replay;
 
 use self::table::{CORPUS, RECORDINGS, ROWS};
 use self::wording::Wording;
 
 fn replay(recording: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    recording::replay(recording.as_bytes(), |event| events.push(event)).unwrap();
+    replay::replay(recording.as_bytes(), |event| events.push(event)).unwrap();
     events
 }
 
@@ -92,7 +92,7 @@ fn excerpts_that_differ(recording: &str) -> Vec<String> {
         }
         _ => {}
     };
-    if let Err(fault) = recording::replay_with(recording.as_bytes(), with_journal, take) {
+    if let Err(fault) = replay::replay_with(recording.as_bytes(), with_journal, take) {
         return vec![format!("({fault})")];
     }
 

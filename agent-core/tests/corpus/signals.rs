@@ -2,7 +2,9 @@
 
 use mountscope_core::csi::Outcome;
 use mountscope_core::evidence::{Signal, classify};
-use mountscope_core::observation::{CallEnded, Logged, Observation, Signals, Stamped, StepEnded};
+use mountscope_core::input::observation::{
+    CallEnded, Logged, Observation, Signals, Stamped, StepEnded,
+};
 use mountscope_core::words::REDACTED;
 
 pub fn derived_afresh(recording: &str) -> String {

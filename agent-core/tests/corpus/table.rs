@@ -9,7 +9,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use mountscope_core::api::Event;
-use mountscope_core::recording::{self, MAGIC};
+use mountscope_core::input::recording::MAGIC;
+use mountscope_core::replay;
 
 /// By way of the workspace's root, because the agent's tests use this file too.
 pub const CORPUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../agent-core/tests/corpus");
@@ -129,7 +130,7 @@ pub fn incidents(recording: &str, mut on_event: impl FnMut(&Event)) -> Vec<Strin
     let mut lives = BTreeMap::<String, Life>::new();
     let mut listed = Vec::new();
     for (run, text) in runs(recording).iter().enumerate() {
-        let replayed = recording::replay(text.as_bytes(), |event| {
+        let replayed = replay::replay(text.as_bytes(), |event| {
             on_event(&event);
             let life = lives.entry(event.incident.clone()).or_default();
             if life.last_run != run && !life.states.is_empty() {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
-use mountscope_core::facts::{Content, Disk, Holder, Mount};
-use mountscope_core::observation::Observation;
+use mountscope_core::input::facts::{Content, Disk, Holder, Mount};
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::workload::Attachment;
 use mountscope_core::rules::cluster::{
     Progress, StuckAttachment, populator_missing, provisioning_stalled,
 };
-use mountscope_core::workload::Attachment;
 use nix::errno::Errno::*;
 
 use crate::node::safeguards::assert_safe;

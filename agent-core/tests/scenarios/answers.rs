@@ -2,7 +2,7 @@
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
-use mountscope_core::step::{Action, Effect, Ending, Syscall};
+use mountscope_core::input::step::{Action, Effect, Ending, Syscall};
 use nix::errno::Errno::*;
 
 use crate::node::*;

@@ -2,10 +2,10 @@
 
 use mountscope_core::cause::Cause::{self, *};
 use mountscope_core::csi::{Code, Outcome, Statistics};
-use mountscope_core::facts::{Content, Disk, Hidden, Holder, Mount, Space};
-use mountscope_core::observation::Observation;
-use mountscope_core::step::Ending;
-use mountscope_core::workload::{Attachment, PodState};
+use mountscope_core::input::facts::{Content, Disk, Hidden, Holder, Mount, Space};
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::step::Ending;
+use mountscope_core::input::workload::{Attachment, PodState};
 use nix::errno::Errno::*;
 use strum::VariantArray;
 

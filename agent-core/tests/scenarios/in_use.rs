@@ -2,10 +2,10 @@
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::{Code, Statistics};
-use mountscope_core::facts::{Holder, Layer, Mount, Outage, Sleeper, Wait};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::Observation;
-use mountscope_core::workload::PodState;
+use mountscope_core::input::facts::{Holder, Layer, Mount, Outage, Sleeper, Wait};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::workload::PodState;
 use nix::errno::Errno;
 
 use crate::node::*;

@@ -2,10 +2,10 @@
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
-use mountscope_core::facts::{Connection, Disk, Holder};
 use mountscope_core::ids::Worker;
-use mountscope_core::observation::Observation;
-use mountscope_core::step::{Action, Effect, Ending, Syscall};
+use mountscope_core::input::facts::{Connection, Disk, Holder};
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::step::{Action, Effect, Ending, Syscall};
 
 use crate::node::*;
 

@@ -7,7 +7,7 @@ use std::iter;
 use mountscope_core::cause::Cause;
 use mountscope_core::csi::Code;
 use mountscope_core::ids::Worker;
-use mountscope_core::step::Ending;
+use mountscope_core::input::step::Ending;
 use nix::errno::Errno;
 use proptest::prelude::*;
 use proptest::sample::select;

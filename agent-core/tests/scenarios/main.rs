@@ -3,9 +3,11 @@
 mod advice;
 mod answers;
 mod causes;
+mod endings;
 mod in_use;
 mod inside_the_plugin;
 mod interleaving;
+mod lives;
 mod node;
 mod oddities;
 mod restarts;
@@ -15,4 +17,4 @@ mod timers;
 mod whose_step;
 
 /// What `--evidence minimal` does to an observation. The agent's tests run these scenarios with it.
-const MINIMISE: Option<fn(&mut mountscope_core::observation::Observation)> = None;
+const MINIMISE: Option<fn(&mut mountscope_core::input::observation::Observation)> = None;

@@ -10,18 +10,20 @@ use std::time::Duration;
 
 use mountscope_core::api::Event;
 use mountscope_core::cause::Cause;
-use mountscope_core::csi::{Code, Method, Outcome, Request, Statistics};
+use mountscope_core::csi::{Code, Method, OperationKind, Outcome, Request, Statistics};
 use mountscope_core::engine::Engine;
 use mountscope_core::evidence::{classify, classify_output, severity};
-use mountscope_core::facts::{Block, Content, Device, Facts, FactsRequest, Mount, Subject, Wait};
 use mountscope_core::ids::{CallId, PluginId, Process, ProcessId, StepId, Worker};
-use mountscope_core::journal::Entry;
-use mountscope_core::observation::*;
+use mountscope_core::input::facts::{
+    Block, Content, Device, Facts, FactsRequest, Mount, Subject, Wait,
+};
+use mountscope_core::input::journal::Entry;
+use mountscope_core::input::observation::*;
+use mountscope_core::input::step::{Action, Effect, Ending, Syscall};
+use mountscope_core::input::workload::{Attachment, Inquiry, Pod, PodVolume};
 use mountscope_core::output::Output;
-use mountscope_core::step::{Action, Effect, Ending, Syscall};
 use mountscope_core::time::Moment;
 use mountscope_core::words::Text;
-use mountscope_core::workload::{Attachment, Inquiry, Pod, PodVolume};
 use nix::errno::Errno;
 
 use crate::MINIMISE;
@@ -31,7 +33,7 @@ pub const GPT: &str = "DEVNAME=/dev/sdc\nPTTYPE=gpt";
 pub const NEW_YEAR: u64 = 1_798_761_600_000_000_000;
 pub const PLUGIN: Process = Process { id: ProcessId(20), pid: 20, mount_namespace: 2 };
 const KUBELET: Process = Process { id: ProcessId(10), pid: 10, mount_namespace: 1 };
-const SOCKET: PluginId = PluginId(1);
+pub const SOCKET: PluginId = PluginId(1);
 
 pub fn text(text: &str) -> Text {
     Text::redacted(text)
@@ -52,7 +54,7 @@ pub fn mount_of(fstype: &str) -> Mount {
 /// A line of work on the node: a call, a plugin's background work, or another process.
 #[derive(Clone, Default)]
 pub struct Task {
-    call: CallId,
+    pub call: CallId,
     pub request: Request,
     pub worker: Option<Worker>,
     pub is_outside_plugin: bool,
@@ -65,6 +67,8 @@ pub struct Node {
     pub now: Moment,
     pub events: Vec<Event>,
     pub journal: Vec<Entry>,
+    /// How many Kubernetes Events have been posted.
+    pub posts: usize,
     /// The task that the next steps and the next reply belong to.
     pub task: Task,
     pub disks: BTreeMap<String, Block>,
@@ -80,17 +84,25 @@ pub struct Node {
     pub unanswered: Option<Vec<(Subject, FactsRequest)>>,
     /// What the Kubernetes API says of any volume.
     pub inquiry: Inquiry,
+    /// While this is set, the agent sees nothing.
+    pub is_deaf: bool,
+    /// Those of the next run.
+    pub settings: Settings,
     last_id: u64,
 }
 
 impl Node {
     pub fn new() -> Self {
         let attachment = Attachment::Attached;
+        let settings = Settings::new("n".into(), Duration::from_secs(30), MINIMISE.is_some());
         let mut node = Self {
-            engine: engine(),
+            engine: engine(&settings),
+            settings,
+            is_deaf: false,
             now: Moment(0),
             events: Vec::new(),
             journal: Vec::new(),
+            posts: 0,
             task: Task::default(),
             disks: BTreeMap::new(),
             inactive: Vec::new(),
@@ -124,13 +136,31 @@ impl Node {
                 _ => {}
             }
         }
-        (self.engine, self.events) = (engine(), Vec::new());
+        (self.engine, self.events) = (engine(&self.settings), Vec::new());
         self.now = self.now + Duration::from_mins(1);
         self.see(Observation::Clock { unix_nanos: NEW_YEAR + self.now.0 });
         for incident in open.into_values() {
             self.see(Observation::Restored { incident, has_rebooted });
         }
         self.find_plugin()
+    }
+
+    /// As discovery does at the agent's start.
+    pub fn discover(&mut self, volume: &str) -> &mut Self {
+        for (operation, path) in
+            [(OperationKind::Stage, staging(volume)), (OperationKind::Publish, target(volume))]
+        {
+            if self.mounts.contains_key(&path) {
+                let (driver, request) = ("d".into(), request(volume, path).into());
+                self.see(Observation::VolumeFound(VolumeFound {
+                    driver,
+                    operation,
+                    request,
+                    caller: KUBELET,
+                }));
+            }
+        }
+        self
     }
 
     pub fn attach(&mut self, path: &str) -> &mut Block {
@@ -141,6 +171,9 @@ impl Node {
     pub fn see(&mut self, mut what: Observation) -> &mut Self {
         MINIMISE.inspect(|minimise| minimise(&mut what));
         self.now = self.now + Duration::from_micros(100);
+        if self.is_deaf {
+            return self;
+        }
         self.engine.handle(Stamped { at: self.now, what });
         for output in self.engine.outputs() {
             match (output, &mut self.unanswered) {
@@ -149,6 +182,7 @@ impl Node {
                     self.events.push(*event);
                 }
                 (Output::Journal(entry), _) => self.journal.push(*entry),
+                (Output::Post(_), _) => self.posts += 1,
                 (Output::Ask(subject, request), Some(queue)) => queue.push((subject, *request)),
                 (Output::Ask(subject, request), None) => self.answer(subject, &request),
                 (Output::Inquire(pod), _) => {
@@ -222,9 +256,18 @@ impl Node {
         self.see(Observation::Answered { subject, facts: facts.into() });
     }
 
+    /// Gives the answers that have been held back, and holds back no more.
+    pub fn answer_all(&mut self) -> &mut Self {
+        for (subject, asked) in self.unanswered.take().unwrap_or_default() {
+            self.answer(subject, &asked);
+        }
+        self
+    }
+
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         let until = self.now + Duration::from_secs(seconds);
-        while let Some(due) = self.engine.next_timer().filter(|due| *due <= until) {
+        while let Some(due) = self.engine.next_timer().filter(|due| *due <= until && !self.is_deaf)
+        {
             self.now = self.now.max(due);
             self.see(Observation::Tick);
         }
@@ -491,6 +534,15 @@ impl Node {
         causes
     }
 
+    /// The reason of each `resolved` line.
+    pub fn ends(&self) -> Vec<&str> {
+        self.events
+            .iter()
+            .filter(|event| event.kind == "resolved")
+            .map(|event| &*event.reason)
+            .collect()
+    }
+
     /// The kinds that `explain` gives for the volume `v`.
     pub fn explained(&self) -> Vec<String> {
         self.engine.explain("v").events.into_iter().map(|event| event.kind).collect()
@@ -504,9 +556,8 @@ impl Node {
     }
 }
 
-fn engine() -> Engine {
-    let (stall_after, minimal) = (Duration::from_secs(30), MINIMISE.is_some());
-    let mut engine = Engine::new(Settings::new("n".into(), stall_after, minimal));
+fn engine(settings: &Settings) -> Engine {
+    let mut engine = Engine::new(settings.clone());
     engine.keep_journal();
     engine
 }

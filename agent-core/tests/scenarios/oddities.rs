@@ -2,10 +2,10 @@
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
-use mountscope_core::facts::{Holder, Mount};
 use mountscope_core::ids::PluginId;
-use mountscope_core::observation::Observation;
-use mountscope_core::workload::{Attachment, PodState};
+use mountscope_core::input::facts::{Holder, Mount};
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::workload::{Attachment, PodState};
 
 use crate::node::*;
 

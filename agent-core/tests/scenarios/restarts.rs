@@ -2,17 +2,13 @@
 
 use mountscope_core::cause::Cause;
 use mountscope_core::csi::{Code, Statistics};
-use mountscope_core::facts::Mount;
-use mountscope_core::journal::Entry;
-use mountscope_core::observation::Observation;
+use mountscope_core::input::facts::Mount;
+use mountscope_core::input::journal::Entry;
+use mountscope_core::input::observation::Observation;
 use nix::errno::Errno;
 
 use crate::node::*;
 use crate::timers::under_nomad;
-
-fn ends(node: &Node) -> Vec<&str> {
-    node.events.iter().filter(|own| own.kind == "resolved").map(|own| &*own.reason).collect()
-}
 
 fn fail_to_stage(node: &mut Node) -> &mut Node {
     node.stage("v").probe(DISK, GPT).fail_mount(DISK, Errno::EINVAL).fail().wait(1)
@@ -29,7 +25,7 @@ fn a_failure_keeps_its_id_age_and_steps_and_ends_with_the_next_success() {
     );
     assert_eq!(node.engine.status(node.now).1[0].as_secs(), 63);
     assert_eq!(node.wait(60).explained(), ["failed"]);
-    assert_eq!(ends(node.stage("v").mount(DISK).succeed()), ["succeeded"]);
+    assert_eq!(node.stage("v").mount(DISK).succeed().ends(), ["succeeded"]);
 }
 
 #[test]
@@ -37,7 +33,7 @@ fn a_mount_that_succeeded_meanwhile_is_resolved() {
     let mut node = Node::new();
     node.stage_with("v", under_nomad).fail().wait(1);
     node.mounts.insert(node.task.request.path.clone(), vec![mount_of("ext4")]);
-    assert_eq!(ends(node.restart(false).wait(2)), ["succeeded"]);
+    assert_eq!(node.restart(false).wait(2).ends(), ["succeeded"]);
 }
 
 #[test]
@@ -48,7 +44,7 @@ fn a_failure_whose_pod_went_meanwhile_is_resolved_and_one_whose_pod_waits_is_not
         if is_there {
             node.pod(&[("v", "v")], |_| {});
         }
-        assert_eq!(ends(node.see(Observation::PodsListed).wait(10)), expected);
+        assert_eq!(node.see(Observation::PodsListed).wait(10).ends(), expected);
     }
 }
 
@@ -58,7 +54,7 @@ fn a_stuck_unmount_is_not_healthy_until_it_is_unmounted() {
     node.bring_up().unpublish("v").start_unmount().refuse(Errno::EBUSY).fail().wait(1);
     assert_eq!(node.restart(false).wait(10).explained(), ["failed"]);
     node.mounts.remove(&target("v"));
-    assert_eq!(ends(node.restart(false).wait(2)), ["succeeded"]);
+    assert_eq!(node.restart(false).wait(2).ends(), ["succeeded"]);
 }
 
 #[test]
@@ -73,10 +69,10 @@ fn retries_that_are_turned_away_leave_a_hang_its_cause() {
 fn a_mount_that_outlived_its_unmount_stays_an_incident_until_it_is_gone() {
     let mut node = Node::new();
     node.bring_up().unpublish("v").succeed().gives(Cause::StillMounted);
-    assert!(ends(node.restart(false).wait(400)).is_empty());
+    assert!(node.restart(false).wait(400).ends().is_empty());
     assert_eq!(node.causes("v"), [Cause::StillMounted]);
     node.mounts.remove(&target("v"));
-    assert_eq!(ends(node.wait(40)), ["cleared"]);
+    assert_eq!(node.wait(40).ends(), ["cleared"]);
 }
 
 #[test]
@@ -88,7 +84,7 @@ fn an_abort_outlasts_its_line_in_the_kernels_log_but_not_a_new_mount_or_a_reboot
             .log("XFS (sdc): Filesystem has been shut down due to log error (0x2).");
         node.gives(Cause::FilesystemAborted);
         node.mounts.values_mut().for_each(|mounts| *mounts = vec![xfs(instance)]);
-        assert_eq!(ends(node.restart(has_rebooted).wait(600)).len(), expected);
+        assert_eq!(node.restart(has_rebooted).wait(600).ends().len(), expected);
     }
 }
 
@@ -97,8 +93,8 @@ fn what_only_statistics_show_is_not_resolved_before_the_next_ones() {
     let abnormal = || Statistics { abnormal: Some(text("degraded")), ..Statistics::default() };
     let mut node = Node::new();
     node.bring_up_on_disk("ext4").give_statistics(abnormal()).gives(Cause::VolumeAbnormal);
-    assert!(ends(node.restart(false).wait(100).give_statistics(abnormal()).wait(200)).is_empty());
-    assert_eq!(ends(node.give_statistics(Statistics::default()).wait(1)), ["cleared"]);
+    assert!(node.restart(false).wait(100).give_statistics(abnormal()).wait(200).ends().is_empty());
+    assert_eq!(node.give_statistics(Statistics::default()).wait(1).ends(), ["cleared"]);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
-use mountscope_core::facts::Content;
-use mountscope_core::step::Ending;
+use mountscope_core::input::facts::Content;
+use mountscope_core::input::step::Ending;
 use nix::errno::Errno;
 
 use crate::node::*;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use mountscope_core::api::Event;
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::{Outcome, Statistics};
-use mountscope_core::facts::{Content, Holder};
-use mountscope_core::journal::Entry;
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::Observation;
+use mountscope_core::input::facts::{Content, Holder};
+use mountscope_core::input::journal::Entry;
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::Observation;
 
 use crate::node::*;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use mountscope_core::csi::Request;
-use mountscope_core::observation::Observation;
-use mountscope_core::search::Search;
+use mountscope_core::incidents::search::Search;
+use mountscope_core::input::observation::Observation;
 use mountscope_core::time::nanos;
 
 use crate::node::*;

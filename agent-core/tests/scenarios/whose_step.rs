@@ -3,7 +3,7 @@
 use mountscope_core::cause::Cause::*;
 use mountscope_core::csi::Code;
 use mountscope_core::ids::Worker;
-use mountscope_core::step::{Action, Ending, Syscall};
+use mountscope_core::input::step::{Action, Ending, Syscall};
 use nix::errno::Errno;
 
 use crate::node::*;

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountscope_core::api;
-use mountscope_core::words::hex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -21,7 +20,7 @@ fn names(volume: &api::Volume) -> impl Iterator<Item = String> {
     };
     // kubelet names a staging directory for the hash of the id.
     let staging =
-        if volume.id.is_empty() { String::new() } else { hex(&Sha256::digest(&volume.id)) };
+        if volume.id.is_empty() { String::new() } else { hex::encode(Sha256::digest(&volume.id)) };
     let plain = [&volume.id, &volume.pv, &volume.pod_uid, &volume.allocation, &volume.nomad_volume]
         .map(String::clone);
     plain

@@ -10,8 +10,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use flate2::write::GzEncoder;
 use mountscope_core::api;
-use mountscope_core::journal::Recording;
-use mountscope_core::recording;
+use mountscope_core::input::journal::Recording;
+use mountscope_core::replay;
 use serde_json::{Value, json};
 
 use self::aliases::Aliases;
@@ -128,8 +128,7 @@ impl Bundle {
         recording.lines.iter_mut().skip(1).for_each(|line| aliases.apply(line));
         let lines: String = recording.lines.iter().map(json::line).collect();
         let mut gives_cause = false;
-        if recording::replay(lines.as_bytes(), |own| gives_cause |= own.cause == event.cause)
-            .is_err()
+        if replay::replay(lines.as_bytes(), |own| gives_cause |= own.cause == event.cause).is_err()
             || !gives_cause
         {
             self.gaps.push(format!("The recording of incident {} does not replay to {}, because that cause rests on other calls, on earlier ones, or on what is left out.", event.incident, event.cause));

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use mountscope_core::ids::Worker;
 use mountscope_core::incidents::IT_WAS;
-use mountscope_core::journal::Recording;
+use mountscope_core::input::journal::Recording;
 use mountscope_core::words::mentions;
-use mountscope_core::{api, recording};
+use mountscope_core::{api, replay};
 use serde_json::{Value, json};
 
 const NO_SUMMARY: &str = "The summary is left out, because it tells of steps or log lines that only timing links to the call.";
@@ -40,7 +40,7 @@ fn replayed(lines: &[Value]) -> Vec<api::Event> {
     let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
     let mut events = Vec::new();
     // What cannot be read vouches for no step, and the bundle notes a recording that does not replay.
-    recording::replay(text.as_bytes(), |event| events.push(event)).ok();
+    replay::replay(text.as_bytes(), |event| events.push(event)).ok();
     events
 }
 

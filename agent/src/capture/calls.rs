@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use mountscope_core::csi::{self, Code, Outcome, Request};
 use mountscope_core::ids::{CallId, PluginId, Process};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::{CallBegan, CallEnded, Observation};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::{CallBegan, CallEnded, Observation};
 use mountscope_core::time::Moment;
 
 use super::sink::{Order, Sink, Source};

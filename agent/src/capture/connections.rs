@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use mountscope_core::ids::ProcessId;
-use mountscope_core::loss::Loss;
+use mountscope_core::input::loss::Loss;
 use mountscope_core::time::Moment;
 use mountscope_ebpf::record::{CLIENT, Connected, Transfer};
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use mountscope_core::evidence::tools::FileNames;
 use mountscope_core::ids::{ProcessId, StepId};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::{Observation, StepBegan, StepEnded};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::{Observation, StepBegan, StepEnded};
+use mountscope_core::input::step::{Action, Ending};
 use mountscope_core::paths;
-use mountscope_core::step::{Action, Ending};
 use mountscope_core::time::Moment;
 use mountscope_core::words::Text;
 use mountscope_ebpf::record::{Executed, Printed};

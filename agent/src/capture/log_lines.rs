@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use mountscope_core::evidence::{self, Severity};
 use mountscope_core::ids::{ProcessId, Worker};
-use mountscope_core::observation::{Logged, Observation};
-use mountscope_core::orchestrator::place;
+use mountscope_core::input::observation::{Logged, Observation};
+use mountscope_core::input::orchestrator::place;
 use mountscope_core::time::Moment;
 
 use super::sink::{Sink, Source};

@@ -20,11 +20,11 @@ use std::time::Duration;
 use mountscope_core::evidence::Severity;
 use mountscope_core::evidence::signatures::Signatures;
 use mountscope_core::ids::{ProcessId, Worker};
-use mountscope_core::observation::Observation;
-use mountscope_core::orchestrator::{self, kubelet};
-use mountscope_core::step::Ending;
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::orchestrator::{self, kubelet};
+use mountscope_core::input::step::Ending;
+use mountscope_core::input::workload::Inquiry;
 use mountscope_core::time::Moment;
-use mountscope_core::workload::Inquiry;
 use mountscope_core::{evidence, words};
 use mountscope_ebpf::record::Exited;
 

@@ -6,7 +6,7 @@
 
 use mountscope_core::evidence::tools::{FileNames, Role, Tool};
 use mountscope_core::evidence::{self, Signal};
-use mountscope_core::observation::Signals;
+use mountscope_core::input::observation::Signals;
 use mountscope_core::paths;
 use mountscope_core::words::{REDACTED, Text, clip};
 

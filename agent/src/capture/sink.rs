@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use mountscope_core::evidence::signatures::Signatures;
 use mountscope_core::evidence::{self, Signal};
 use mountscope_core::ids::{CallId, ProcessId, StepId};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::{Observation, Signals, Stamped};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::{Observation, Signals, Stamped};
 use mountscope_core::time::Moment;
 use mountscope_core::words::{Text, clip};
 

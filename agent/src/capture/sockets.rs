@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use mountscope_core::ids::{PluginId, Process, ProcessId};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::Observation;
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::step::Ending;
 use mountscope_core::paths;
-use mountscope_core::step::Ending;
 use mountscope_core::time::Moment;
 
 use super::sink::{Order, Sink};

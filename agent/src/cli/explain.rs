@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use mountscope_core::api;
-use mountscope_core::search::{self, Search};
+use mountscope_core::incidents::search::{self, Search};
 
 use super::flags::{Explain, Subject};
 use super::{client, complain, open_input, print, print_caveats};

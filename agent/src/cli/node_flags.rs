@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use mountscope_core::evidence::signatures::{MAX_FILE_BYTES, Signatures};
-use mountscope_core::observation::Settings;
-use mountscope_core::workload::Object;
+use mountscope_core::input::observation::Settings;
+use mountscope_core::input::workload::Object;
 
 use super::flags::{ApiSocket, Events};
 use super::values::{self, listed};

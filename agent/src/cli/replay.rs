@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use mountscope_core::recording;
+use mountscope_core::replay;
 use tracing::field::Field;
 use tracing_subscriber::Layer;
 use tracing_subscriber::prelude::*;
@@ -36,7 +36,7 @@ pub fn run(flags: &Replay) -> Result<()> {
         tracing_subscriber::registry().with(Why(format)).init();
     }
     let mut printed = Ok(());
-    let read = recording::replay(open_input(&flags.file)?, |event| {
+    let read = replay::replay(open_input(&flags.file)?, |event| {
         if printed.is_ok() {
             printed = print(&format.event(&event, style));
         }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use k8s_openapi::jiff::{Timestamp, civil, tz::Offset};
-use mountscope_core::workload::{Object, ObjectKind};
+use mountscope_core::input::workload::{Object, ObjectKind};
 
 use crate::event_log::event_time;
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use kube::{Api, ResourceExt};
-use mountscope_core::workload::{Pod, PodState};
+use mountscope_core::input::workload::{Pod, PodState};
 
 use super::attachment_name;
 use super::client::Kubernetes;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{self as core, Event};
 use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
 use mountscope_core::api;
-use mountscope_core::workload::{Attachment, Inquiry, Pod, PodVolume};
+use mountscope_core::input::workload::{Attachment, Inquiry, Pod, PodVolume};
 
 use super::client::Kubernetes;
 use super::snapshot::writer::Writer;

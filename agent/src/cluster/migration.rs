@@ -3,7 +3,7 @@
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
-use mountscope_core::orchestrator::kubelet::MIGRATION_DRIVERS;
+use mountscope_core::input::orchestrator::kubelet::MIGRATION_DRIVERS;
 use mountscope_core::paths::file_name;
 
 const ZONE_LABELS: [&str; 2] =

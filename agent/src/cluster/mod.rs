@@ -23,7 +23,6 @@ use std::time::{Duration, SystemTime};
 use backon::ExponentialBuilder;
 use governor::Quota;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use mountscope_core::words::hex;
 use sha2::{Digest, Sha256};
 
 /// The API's timestamps are whole seconds. One in the future is of a clock that is off.
@@ -38,7 +37,7 @@ fn jittered(wait: Duration) -> Duration {
 
 /// The name that Kubernetes gives a VolumeAttachment, by which it can be fetched without a list.
 fn attachment_name(driver: &str, handle: &str, node: &str) -> String {
-    format!("csi-{}", hex(&Sha256::digest([handle, driver, node].concat())))
+    format!("csi-{}", hex::encode(Sha256::digest([handle, driver, node].concat())))
 }
 
 /// Growing pauses between attempts, without end. Jitter makes each up to twice as long.

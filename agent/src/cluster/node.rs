@@ -10,9 +10,8 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::{Api, ResourceExt};
 use mountscope_core::api;
-use mountscope_core::observation::Observation;
-use mountscope_core::words::hex;
-use mountscope_core::workload::{Pod, PodState, PodVolume};
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::workload::{Pod, PodState, PodVolume};
 use sha2::{Digest, Sha256};
 
 use super::client::Kubernetes;
@@ -62,7 +61,7 @@ pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
         None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
     });
     let inline = volumes().filter_map(|volume| {
-        let handle = format!("csi-{}", hex(&Sha256::digest(pod.uid()? + &volume.name)));
+        let handle = format!("csi-{}", hex::encode(Sha256::digest(pod.uid()? + &volume.name)));
         Some(PodVolume {
             name: volume.name.clone(),
             driver: volume.csi.as_ref()?.driver.clone(),

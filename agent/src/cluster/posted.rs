@@ -5,9 +5,9 @@
 use heck::ToUpperCamelCase;
 use k8s_openapi::api::core::v1::Event;
 use mountscope_core::api;
+use mountscope_core::input::workload::{Object, ObjectKind};
 use mountscope_core::output::Post;
-use mountscope_core::words::{clip, clip_advice, hex};
-use mountscope_core::workload::{Object, ObjectKind};
+use mountscope_core::words::{clip, clip_advice};
 use sha2::{Digest, Sha256};
 
 use crate::report::text::{self, printable};
@@ -31,7 +31,7 @@ pub struct Note {
 }
 
 pub fn short_hash(text: &str) -> String {
-    hex(&Sha256::digest(text)[..8])
+    hex::encode(&Sha256::digest(text)[..8])
 }
 
 impl From<Post> for Note {

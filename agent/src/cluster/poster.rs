@@ -8,8 +8,8 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
-use mountscope_core::loss::Loss;
-use mountscope_core::workload::ObjectKind;
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::workload::ObjectKind;
 use serde_json::json;
 use tokio::sync::Notify;
 

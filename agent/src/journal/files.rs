@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use mountscope_core::journal::{Entry, FORMAT, Line};
+use mountscope_core::input::journal::{Entry, FORMAT, Line};
 use nix::libc::O_NOFOLLOW;
 use serde::Deserialize;
 
@@ -285,7 +285,7 @@ impl Files {
                 self.is_outdated = ended.is_err();
                 self.history.append_or_rotate(line).and(ended.map(drop))
             }
-            "formatted" => {
+            "formatting" | "formatted" => {
                 self.formats.append_or_rotate(line)?;
                 // Formats are rare, and what one wiped may be asked after a power cut.
                 self.formats.file.sync_data()

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mountscope_core::api;
-use mountscope_core::journal::{Entry, FORMAT, Line};
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::Observation;
+use mountscope_core::input::journal::{Entry, FORMAT, Line};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::Observation;
 
 use self::files::{Files, MAX_LINE_BYTES};
 pub use self::past::Past;
@@ -132,6 +132,7 @@ impl Journal {
             Entry::Open(_) | Entry::Resolved { .. } => (true, false),
             Entry::Succeeded { event } => (true, is_milestone(&event.operation)),
             Entry::Checked { .. } => (false, true),
+            Entry::Formatting { .. } => (true, true),
             Entry::Formatted { event } => {
                 log_format(event);
                 (true, true)

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memchr::memmem::Finder;
 use mountscope_core::api;
-use mountscope_core::journal::{Entry, Line};
-use mountscope_core::search::Search;
+use mountscope_core::incidents::search::Search;
+use mountscope_core::input::journal::{Entry, Line};
 
 use super::files::{self, FORMATS, HISTORY, Head};
 use super::is_milestone;
@@ -98,7 +98,7 @@ impl Past {
             search.events()
         };
         // A stage or a format may have no name but the volume's id.
-        let named = mountscope_core::history::select(name, add(&words)).events;
+        let named = mountscope_core::incidents::history::select(name, add(&words)).events;
         words = named
             .into_iter()
             .filter_map(|event| event.volume)

@@ -7,7 +7,7 @@ use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
 use bytemuck::{Pod, cast};
 use mountscope_core::evidence::tools::Tool;
 use mountscope_core::ids::ProcessId;
-use mountscope_core::loss::Loss;
+use mountscope_core::input::loss::Loss;
 use mountscope_ebpf::hook;
 use mountscope_ebpf::record::loss;
 use mountscope_ebpf::state::{End, HelperStem, Process, Watch, WatchKey, role};

@@ -5,8 +5,9 @@ use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use mountscope_core::facts::{Block, Device, Disk};
-use mountscope_core::{orchestrator, paths};
+use mountscope_core::input::facts::{Block, Device, Disk};
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{major, minor};
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 use mountscope_core::ids::Process;
-use mountscope_core::observation::VolumeFound;
+use mountscope_core::input::observation::VolumeFound;
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::time::Moment;
 use mountscope_core::words::listed;
-use mountscope_core::{orchestrator, paths};
 use mountscope_ebpf::state::{WATCH_NAME_BYTES, Watch, WatchKey, action};
 use nix::dir::Type;
 use nix::fcntl::{AtFlags, OFlag};

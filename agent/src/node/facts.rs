@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use mountscope_core::facts::{Content, Facts, FactsRequest, FilesystemState, Mount};
 use mountscope_core::filesystems::{is_network_filesystem, server_of};
-use mountscope_core::orchestrator::{kubelet, nomad};
+use mountscope_core::input::facts::{Content, Facts, FactsRequest, FilesystemState, Mount};
+use mountscope_core::input::orchestrator::{kubelet, nomad};
 use mountscope_core::paths;
 use mountscope_core::time::{Moment, nanos};
 

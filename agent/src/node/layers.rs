@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mountscope_core::facts::{Layer, Outage};
+use mountscope_core::input::facts::{Layer, Outage};
 
 use super::sysfs::{names_in, number, read};
 use super::view::View;

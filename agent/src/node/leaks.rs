@@ -4,9 +4,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use mountscope_core::facts::{Content, FactsRequest, Holder, Mount};
+use mountscope_core::input::facts::{Content, FactsRequest, Holder, Mount};
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::time::Moment;
-use mountscope_core::{orchestrator, paths};
 
 use super::mount_table::{self, Entry, Location};
 use super::processes;

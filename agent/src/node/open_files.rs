@@ -6,9 +6,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use mountscope_core::facts::Holder;
+use mountscope_core::input::facts::Holder;
+use mountscope_core::input::orchestrator;
 use mountscope_core::time::Moment;
-use mountscope_core::{orchestrator, paths, words};
+use mountscope_core::{paths, words};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir, StatxFlags, openat, readlinkat_raw, statx};
 
 use super::processes;

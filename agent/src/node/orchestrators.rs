@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use mountscope_core::orchestrator::kubelet;
+use mountscope_core::input::orchestrator::kubelet;
 use procfs::process::Process;
 
 use super::{processes, view};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::Read;
 
-use mountscope_core::facts::Holder;
+use mountscope_core::input::facts::Holder;
 use mountscope_core::paths;
 use procfs::process::{FDTarget, Process, all_processes};
 

@@ -1,7 +1,7 @@
 //! Compares what a plugin sees with what its caller sees, from their mount tables.
 
-use mountscope_core::facts::{Barrier, Content, Hidden};
-use mountscope_core::orchestrator::nomad;
+use mountscope_core::input::facts::{Barrier, Content, Hidden};
+use mountscope_core::input::orchestrator::nomad;
 use mountscope_core::paths;
 
 use super::mount_table::{Entry, Location};

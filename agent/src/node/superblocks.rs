@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 
-use mountscope_core::facts::Mount;
+use mountscope_core::input::facts::Mount;
 
 use super::layers::Node;
 use super::mount_table::Entry;

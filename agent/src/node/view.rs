@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use mountscope_core::facts::{Content, Space};
 use mountscope_core::filesystems::is_network_filesystem;
 use mountscope_core::ids::Process;
+use mountscope_core::input::facts::{Content, Space};
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::time::{Moment, nanos};
-use mountscope_core::{orchestrator, paths};
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};

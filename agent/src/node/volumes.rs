@@ -6,10 +6,9 @@ use std::os::fd::OwnedFd;
 
 use mountscope_core::csi::{OperationKind, Request, valid_driver_name};
 use mountscope_core::ids::Process;
-use mountscope_core::observation::VolumeFound;
-use mountscope_core::orchestrator::kubelet::{CSI_PLUGIN, CSI_STAGING};
-use mountscope_core::orchestrator::nomad;
-use mountscope_core::words::hex;
+use mountscope_core::input::observation::VolumeFound;
+use mountscope_core::input::orchestrator::kubelet::{CSI_PLUGIN, CSI_STAGING};
+use mountscope_core::input::orchestrator::nomad;
 use nix::fcntl::OFlag;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -102,7 +101,7 @@ pub fn find(root: &str, kubelet: Process) -> Vec<VolumeFound> {
             let new = format!(
                 "{csi}{}/{}/globalmount",
                 data.driver_name,
-                hex(&Sha256::digest(&data.volume_handle))
+                hex::encode(Sha256::digest(&data.volume_handle))
             );
             let staging = if staged.contains(&old) { old } else { new };
             add(

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use mountscope_core::facts::{Connection, Sleeper, Wait};
 use mountscope_core::ids::StepId;
+use mountscope_core::input::facts::{Connection, Sleeper, Wait};
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDTarget, Process};
 

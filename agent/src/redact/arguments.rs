@@ -4,8 +4,9 @@
 //! the tool's entry vouches for it, or it is an option's name, a device or a name from a request.
 
 use mountscope_core::evidence::tools::{FileNames, Role, Safe, Tool};
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::words::{self, REDACTED, Text, clip};
-use mountscope_core::{orchestrator, paths};
 
 use super::{MAX_ARGUMENT_BYTES, Redactor, forms, is_known_name, keys};
 

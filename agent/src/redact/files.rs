@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use mountscope_core::evidence::tools::FileNames;
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::words::{REDACTED, Text};
-use mountscope_core::{orchestrator, paths};
 
 use super::mask::words;
 use super::{Redactor, is_known_name, replace};

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
+use mountscope_core::input::orchestrator;
+use mountscope_core::paths;
 use mountscope_core::time::Moment;
-use mountscope_core::{orchestrator, paths};
 
 use super::{Redactor, files, generated, replace};
 

@@ -6,11 +6,12 @@
 use mountscope_core::csi::Outcome;
 use mountscope_core::evidence::tools::Tool;
 use mountscope_core::evidence::{self, Sign, Signal};
-use mountscope_core::observation::{CallEnded, Observation, Signals};
-use mountscope_core::step::Action;
+use mountscope_core::input::observation::{CallEnded, Observation, Signals};
+use mountscope_core::input::orchestrator;
+use mountscope_core::input::step::Action;
+use mountscope_core::input::workload::Inquiry;
+use mountscope_core::paths;
 use mountscope_core::words::{self, REDACTED, Text};
-use mountscope_core::workload::Inquiry;
-use mountscope_core::{orchestrator, paths};
 
 use super::{Redactor, is_known_name};
 

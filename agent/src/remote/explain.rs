@@ -6,8 +6,8 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
-use mountscope_core::history::{answers_to, is_shared, select};
-use mountscope_core::search::{self, Search};
+use mountscope_core::incidents::history::{answers_to, is_shared, select};
+use mountscope_core::incidents::search::{self, Search};
 
 use super::agents::node_of;
 use super::index::{Index, Line};

@@ -8,7 +8,7 @@ use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::LogParams;
-use mountscope_core::search::Search;
+use mountscope_core::incidents::search::Search;
 
 use super::agents::is_ready;
 use super::{Question, Remote};

@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use kube::{Api, ResourceExt};
 use mountscope_core::api;
-use mountscope_core::workload::PodState;
+use mountscope_core::input::workload::PodState;
 
 use super::Remote;
 use super::name::{Name, Resource, is_object_name};

@@ -10,8 +10,8 @@ use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
-use mountscope_core::search::Order;
-use mountscope_core::workload::PodState;
+use mountscope_core::incidents::search::Order;
+use mountscope_core::input::workload::PodState;
 
 use super::Remote;
 use super::index::Line;

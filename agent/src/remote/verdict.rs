@@ -6,8 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
+use mountscope_core::input::workload::PodState;
 use mountscope_core::time::{format_date, format_duration};
-use mountscope_core::workload::PodState;
 
 use super::Remote;
 use super::agents::node_of;

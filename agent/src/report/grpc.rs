@@ -8,8 +8,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use anyhow::bail;
-use mountscope_core::history::select;
-use mountscope_core::{paths, search};
+use mountscope_core::incidents::history::select;
+use mountscope_core::incidents::search;
+use mountscope_core::paths;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast;
 use tokio_stream::wrappers::errors::BroadcastStreamRecvError;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use mountscope_core::api;
 use mountscope_core::cause::{Cause, Confidence};
 use mountscope_core::csi::OperationKind;
-use mountscope_core::loss::Loss;
-use mountscope_core::step::Ending;
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::step::Ending;
 use mountscope_core::words::clip;
 use prometheus::core::Collector;
 use prometheus::{

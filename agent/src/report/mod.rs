@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mountscope_core::api;
-use mountscope_core::loss::Loss;
+use mountscope_core::input::loss::Loss;
 use mountscope_core::output::Output;
 use tokio::sync::{Notify, broadcast, oneshot};
 

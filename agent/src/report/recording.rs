@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::{Settings, Stamped};
-use mountscope_core::recording::{Header, MAGIC};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::{Settings, Stamped};
+use mountscope_core::input::recording::{Header, MAGIC};
 
 use super::health::Health;
 use super::json;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mountscope_core::cause::Cause;
-use mountscope_core::workload::Object;
+use mountscope_core::input::workload::Object;
 
 use super::service::Service;
 use crate::cluster::checks::Checks;

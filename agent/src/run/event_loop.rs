@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mountscope_core::engine::Engine;
-use mountscope_core::loss::Loss;
-use mountscope_core::observation::{Observation, Stamped, VolumeFound};
+use mountscope_core::input::loss::Loss;
+use mountscope_core::input::observation::{Observation, Stamped, VolumeFound};
 use mountscope_core::output::Output;
 use mountscope_core::time::Moment;
 use mountscope_core::words::listed;
@@ -147,7 +147,7 @@ impl EventLoop {
                 self.housekeeping(began);
             }
             self.read_kernel_log(began);
-            self.engine.is_watched = self.reporter.is_watched();
+            self.engine.set_watched(self.reporter.is_watched());
             for message in messages {
                 match message {
                     Message::Scanned(scan, volumes) => self.scanned(began, *scan, volumes),

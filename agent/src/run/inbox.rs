@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
 
-use mountscope_core::observation::{Observation, VolumeFound};
+use mountscope_core::input::observation::{Observation, VolumeFound};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::node::discovery::Scan;

@@ -8,8 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use mountscope_core::facts::{FACTS_TIMEOUT, FactsRequest, Subject};
-use mountscope_core::observation::Observation;
+use mountscope_core::input::facts::{FACTS_TIMEOUT, FactsRequest, Subject};
+use mountscope_core::input::observation::Observation;
 use mountscope_core::time::Moment;
 
 use super::inbox::Inbox;

@@ -16,8 +16,8 @@ use anyhow::{Context, Result};
 use mountscope_core::cause::Cause;
 use mountscope_core::engine::Engine;
 use mountscope_core::evidence::{self, signatures::Signatures};
-use mountscope_core::observation::Settings;
-use mountscope_core::workload::Object;
+use mountscope_core::input::observation::Settings;
+use mountscope_core::input::workload::Object;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -164,7 +164,7 @@ pub async fn run(config: Config) -> Result<()> {
     let workers = Workers::start(places, daemons, kubernetes, inbox.clone(), &health);
     let mut engine = Engine::new(settings);
     engine.keep_journal();
-    engine.own_pod = own_pod;
+    engine.set_own_pod(own_pod);
     let event_loop = EventLoop::new(
         kernel,
         capture,

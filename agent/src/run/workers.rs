@@ -5,9 +5,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use mountscope_core::observation::Observation;
+use mountscope_core::input::observation::Observation;
+use mountscope_core::input::workload::Pod;
 use mountscope_core::output::Post;
-use mountscope_core::workload::Pod;
 use tokio::runtime::Handle;
 
 use super::inbox::{Inbox, Message};

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use mountscope_core::orchestrator::{kubelet, nomad};
+use mountscope_core::input::orchestrator::{kubelet, nomad};
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 const STAGE: &str = "NodeStageVolume";

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mountscope_core::cause::Cause;
-use mountscope_core::loss::Loss;
+use mountscope_core::input::loss::Loss;
 use strum::VariantArray;
 
 use crate::{mountscope, page, text};

@@ -62,6 +62,16 @@ fn assert_refused(output: &Output, code: i32, complaint: &str) {
 }
 
 #[test]
+fn a_recording_with_an_impossible_time_or_threshold_is_refused() {
+    let endless = format!("{}{{\"at\":{},\"is\":\"tick\"}}\n", sample(), u64::MAX);
+    let (threshold, huge) =
+        (r#""stall_after":{"secs":"#, r#""stall_after":{"secs":18446744073709551"#);
+    for recording in [endless, sample().replacen(threshold, huge, 1)] {
+        assert_refused(&replay(&recording), 1, "over a century");
+    }
+}
+
+#[test]
 fn a_recording_in_format_1_replays_whole() {
     let output = replay(&sample());
     assert!(output.status.success(), "{output:?}");

@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::StorageClass;
 use mountscope_core::api;
 use mountscope_core::cause::Diagnosis;
-use mountscope_core::incidents::Target;
+use mountscope_core::input::key::Target;
+use mountscope_core::input::workload::{Object, ObjectKind};
 use mountscope_core::rules::cluster::{
     Progress, StuckAttachment, populator_missing, provisioning_stalled, resize_stalled,
 };
-use mountscope_core::workload::{Object, ObjectKind};
 
 use super::sidecars::{Job, Sidecars};
 use super::store::{Request, Resize};

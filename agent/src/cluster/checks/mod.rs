@@ -11,10 +11,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use mountscope_core::api;
-use mountscope_core::incidents::{Incidents, Key, Origin, Reason, Report};
+use mountscope_core::incidents::{Condition, Incidents, Report};
+use mountscope_core::input::key::{Key, Origin};
+use mountscope_core::input::workload::Object;
 use mountscope_core::output::Output;
 use mountscope_core::time::{Calendar, Since};
-use mountscope_core::workload::Object;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
@@ -22,7 +23,7 @@ pub use self::diagnoses::names_of_pv;
 use self::diagnoses::{Diagnosed, ask};
 use self::sidecars::Sidecars;
 use self::store::Store;
-use self::suspects::{Finder, Suspect, reason_for_end};
+use self::suspects::{Finder, Suspect, condition_at_end};
 use super::client::Kubernetes;
 use super::jittered;
 use super::posted::Note;
@@ -104,7 +105,7 @@ impl Checks {
 
     fn keep_time(&mut self) {
         if let Some((at, unix_nanos)) = self.clock.stepped() {
-            self.incidents.calendar = Calendar { at, unix_nanos };
+            self.incidents.handle_clock(Calendar { at, unix_nanos });
         }
     }
 
@@ -129,8 +130,7 @@ impl Checks {
         let event =
             api::Event { node, ..self.incidents.event(now, names.unwrap_or_default(), &diagnosis) };
         let since = Since { at: now, before: age };
-        self.incidents
-            .report(now, Report::new(key.clone(), diagnosis, event, since, Origin::State));
+        self.incidents.sync(&key, Report::new(diagnosis, event, since, Origin::State).into(), now);
         self.incidents.post(&key, targets, now);
     }
 
@@ -144,7 +144,7 @@ impl Checks {
             .flatten();
         let Some(suspects) = suspects else { return false };
         for (key, asked) in self.asked.extract_if(.., |key, _| !suspects.by_key.contains_key(key)) {
-            self.incidents.resolve(&key, reason_for_end(&self.store, &asked.suspect), now());
+            self.incidents.sync(&key, condition_at_end(&self.store, &asked.suspect), now());
         }
         let held: BTreeSet<_> = suspects.held.into_iter().collect();
         held.difference(&self.noted).for_each(|(pod, pv, node)| {
@@ -192,7 +192,9 @@ impl Checks {
         asked.again = Some(Instant::now() + jittered(wait.clamp(ASK_AGAIN.0, ASK_AGAIN.1)));
         match answer {
             Ok(Some(found)) => self.report(key, found),
-            Ok(None) => self.incidents.resolve(&key, Reason::Cleared, now()),
+            Ok(None) => {
+                self.incidents.sync(&key, Condition::cleared("it no longer waits for this"), now())
+            }
             Err(_) => {}
         }
     }

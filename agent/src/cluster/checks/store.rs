@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::core::PartialObjectMeta;
 use kube::{Api, Resource, ResourceExt};
 use kube_quantity::ParsedQuantity;
-use mountscope_core::workload::{Object, PodState};
+use mountscope_core::input::workload::{Object, PodState};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

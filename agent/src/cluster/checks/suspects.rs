@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use mountscope_core::csi::OperationKind;
-use mountscope_core::incidents::{Key, Reason};
-use mountscope_core::workload::Object;
+use mountscope_core::incidents::Condition;
+use mountscope_core::input::key::Key;
+use mountscope_core::input::workload::Object;
 
 use super::store::{Attachment, Claim, Request, Resize, Store};
 
@@ -155,22 +156,24 @@ impl Finder {
 }
 
 /// Why something is a suspect no longer.
-pub fn reason_for_end(store: &Store, suspect: &Suspect) -> Reason {
+pub fn condition_at_end(store: &Store, suspect: &Suspect) -> Condition {
     match suspect {
         Suspect::Claim { name, .. } => match store.claims.lock().rows.get(name) {
-            Some(Claim::Bound { .. }) => Reason::Succeeded,
-            Some(Claim::Requested(_)) => Reason::Cleared,
-            Some(Claim::Other) | None => Reason::WorkloadGone,
+            Some(Claim::Bound { .. }) => Condition::succeeded("the operation has succeeded"),
+            Some(Claim::Requested(_)) => Condition::cleared("it no longer waits for this"),
+            Some(Claim::Other) | None => Condition::Gone,
         },
         Suspect::Resize { name, .. } => match store.claims.lock().rows.get(name) {
-            Some(Claim::Bound { resize: None, .. }) => Reason::Succeeded,
-            Some(Claim::Bound { .. }) => Reason::Cleared,
-            _ => Reason::WorkloadGone,
+            Some(Claim::Bound { resize: None, .. }) => {
+                Condition::succeeded("the operation has succeeded")
+            }
+            Some(Claim::Bound { .. }) => Condition::cleared("it no longer waits for this"),
+            _ => Condition::Gone,
         },
         Suspect::Attachment { name, .. } if !store.attachments.lock().rows.contains_key(name) => {
-            Reason::Succeeded
+            Condition::succeeded("the operation has succeeded")
         }
-        _ => Reason::Cleared,
+        _ => Condition::cleared("it no longer waits for this"),
     }
 }
 

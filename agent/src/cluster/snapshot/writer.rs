@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use mountscope_core::api;
-use mountscope_core::workload::Object;
+use mountscope_core::input::workload::Object;
 use tokio::sync::{Mutex, Notify, OnceCell};
 use tokio::time::{Instant, sleep, timeout};
 

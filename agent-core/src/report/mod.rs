@@ -1,0 +1,6 @@
+//! The parts' state in its public forms: events, `status` and `explain`, and an incident's recording.
+
+pub mod activity;
+pub mod events;
+pub mod excerpt;
+pub mod status;

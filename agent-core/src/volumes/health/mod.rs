@@ -1,0 +1,344 @@
+//! What is known of each volume while it is mounted: from the kernel's log, from looks at the node
+//! and from the statistics calls that kubelet makes. Nothing here touches a volume.
+
+mod trouble;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use self::trouble::{Backlog, NODE, Trouble, Troubles, subjects};
+use crate::calls::operations::{Operation, Source};
+use crate::csi::{Code, Outcome, Statistics};
+use crate::evidence::{Evidence, Sign};
+use crate::input::facts::{Block, Facts, Mount, Sleeper};
+use crate::input::key::Key;
+use crate::time::{Moment, nanos};
+use crate::words::Text;
+
+/// Errors that are further apart than this are not one episode.
+const EPISODE: Duration = Duration::from_mins(10);
+
+#[derive(Default)]
+pub struct Watched {
+    /// When the agent first knew it to be mounted.
+    pub since: Moment,
+    /// It was mounted before the agent started.
+    pub was_found: bool,
+    pub checked: Moment,
+    /// As the last look found them.
+    pub mount: Mount,
+    pub block: Option<Block>,
+    pub down_since: Option<Moment>,
+    /// The time of its last I/O error, and how many requests its device had completed by then.
+    pub requests_at_error: Option<(Moment, u64)>,
+    /// The last statistics that were given, and when.
+    pub statistics: Option<(Moment, Statistics)>,
+    /// What NodeGetVolumeHealth last said is wrong.
+    pub ill_health: Option<Text>,
+    pub statistics_hang_since: Option<Moment>,
+    /// How many statistics calls in a row have failed, and the last one's error.
+    pub statistics_failures: (u32, Evidence),
+    /// A task that the last two searches found asleep on it, with no sign of life in between.
+    pub sleeper: Option<Sleeper>,
+    /// Why such a task is looked for.
+    pub suspicion: Option<Suspicion>,
+    /// The most that its filesystem can have, where that is known.
+    pub filesystem_bytes: Option<u64>,
+    /// What an expansion has asked for and not got.
+    pub owed_bytes: Option<u64>,
+    /// When its filesystem was last seen to be resized.
+    pub resized: Option<Moment>,
+    /// When a call for its statistics or its health last succeeded.
+    pub answered: Option<Moment>,
+    /// It has an incident, so that every reply about it is news.
+    pub is_audited: bool,
+    /// How many requests its device had completed at the first look.
+    first_requests: Option<u64>,
+    /// What an earlier run of the agent saw mounted.
+    before_restart: Option<Mount>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suspicion {
+    HungTask,
+    /// Its pod is being deleted, and no unmount has been asked for.
+    PodStays,
+    StatisticsHang,
+}
+
+impl Watched {
+    /// The names by which the kernel's log may speak of it or of what it is built on.
+    pub fn subjects(&self) -> impl Iterator<Item = &str> {
+        let layers = self.block.iter().flat_map(|block| &block.layers);
+        let below = layers.flat_map(|layer| [&*layer.name, &*layer.number]);
+        let own = self.block.iter().map(|block| &*block.name).chain([&*self.mount.server]);
+        own.chain(below).filter(|name| !name.is_empty())
+    }
+
+    pub fn abnormality(&self) -> Option<&Text> {
+        self.ill_health.as_ref().or_else(|| self.statistics.as_ref()?.1.abnormal.as_ref())
+    }
+
+    /// `None` if that cannot be told.
+    pub fn is_same_as_before_restart(&self) -> Option<bool> {
+        self.before_restart.as_ref()?.is_same_filesystem(&self.mount)
+    }
+
+    pub fn has_completed_requests(&self) -> bool {
+        self.block
+            .as_ref()
+            .zip(self.first_requests)
+            .is_some_and(|(block, first)| block.requests > first)
+    }
+
+    /// Statistics give only the least that a filesystem has. So a size that is in doubt stays so
+    /// until they show growth.
+    fn take_size_from(&mut self, statistics: &Statistics) {
+        let total = statistics.total_bytes;
+        let has_grown =
+            self.statistics.as_ref().is_some_and(|(_, before)| total > before.total_bytes);
+        let is_in_doubt =
+            self.owed_bytes.is_some_and(|owed| total < owed - owed / 12 && !has_grown);
+        // Less metadata than this would be unusual.
+        let at_least = total.saturating_add(total / 50);
+        self.filesystem_bytes =
+            self.filesystem_bytes.filter(|most| is_in_doubt || *most >= at_least);
+    }
+
+    fn has_sleeper(&self, sleeper: &Sleeper) -> bool {
+        // A filesystem's own threads are named like jbd2/sdc-8 and xfsaild/sdc.
+        let device = sleeper.holder.name.split_once('/').map(|(_, own)| own.trim_end_matches("-8"));
+        sleeper.devices.contains(&self.mount.device_number)
+            || self.block.as_ref().is_some_and(|block| device == Some(&block.name))
+    }
+}
+
+#[derive(Default)]
+pub struct Health {
+    volumes: BTreeMap<Key, Watched>,
+    pub troubles: Troubles,
+    /// When lines of the kernel's log were last overwritten before they were read.
+    pub lines_lost: Option<Moment>,
+    last_sleepers: Vec<Sleeper>,
+    /// How many more searches a suspicion that has found nothing is worth.
+    searches_left: u32,
+}
+
+impl Health {
+    pub fn get(&self, key: &Key) -> Option<&Watched> {
+        self.volumes.get(key)
+    }
+
+    fn get_mut(&mut self, key: &Key) -> Option<&mut Watched> {
+        self.volumes.get_mut(key)
+    }
+
+    fn found(&mut self, key: Key, now: Moment) -> &mut Watched {
+        self.volumes.entry(key).or_insert_with(|| Watched {
+            since: now,
+            was_found: true,
+            ..Watched::default()
+        })
+    }
+
+    pub fn restored(&mut self, key: Key, seen: &Mount, now: Moment) {
+        let watched = self.found(key, now);
+        watched.before_restart = Some(seen.clone());
+        if watched.checked == Moment::default() {
+            watched.mount = seen.clone();
+        }
+    }
+
+    /// `most` is what its filesystem has at most, if nothing better is known.
+    pub fn owe(&mut self, key: Key, owed: Option<u64>, most: Option<u64>, now: Moment) {
+        let watched = self.found(key, now);
+        (watched.owed_bytes, watched.filesystem_bytes) = (owed, watched.filesystem_bytes.or(most));
+    }
+
+    /// Its unmount was not seen. What the driver said was said of the filesystem before.
+    pub fn remounted(&mut self, key: &Key) {
+        if let Some(watched) = self.get_mut(key) {
+            (watched.statistics, watched.ill_health, watched.statistics_hang_since) =
+                (None, None, None);
+            watched.statistics_failures = Default::default();
+        }
+    }
+
+    pub fn paid(&mut self, key: &Key) {
+        if let Some(watched) = self.get_mut(key) {
+            watched.owed_bytes = None;
+        }
+    }
+
+    pub fn set_audited(&mut self, key: &Key, is_audited: bool) {
+        if let Some(watched) = self.get_mut(key) {
+            watched.is_audited = is_audited;
+        }
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.volumes.remove(key);
+    }
+
+    pub fn keys_where(&self, wanted: impl Fn(&Watched) -> bool) -> Vec<Key> {
+        self.volumes.iter().filter(|(_, own)| wanted(own)).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Takes in a look that found the volume mounted by this operation. `is_new`: that has mounted
+    /// its filesystem just now.
+    pub fn checked(
+        &mut self,
+        by: &Operation,
+        mount: &Mount,
+        facts: &Facts,
+        is_new: bool,
+        now: Moment,
+    ) {
+        let (since, was_found) = (by.ended().unwrap_or(now), by.source == Source::Found);
+        let own = self.volumes.entry(by.use_key()).or_insert_with(|| Watched {
+            since,
+            was_found,
+            ..Watched::default()
+        });
+        // The mount table does not always show which device a raw volume's bind is of.
+        let is_unnamed = mount.device.is_empty() && by.request.block;
+        let device = if is_unnamed { &by.volume.names.device } else { &mount.device };
+        let block = facts.device(device).and_then(|device| device.block.as_ref());
+        if is_new {
+            own.filesystem_bytes = block.map(|block| block.bytes);
+        }
+        // What a disk that has gone was called is still needed to find its lines.
+        own.block = block.cloned().or(own.block.take());
+        own.first_requests = own.first_requests.or(block.map(|block| block.requests));
+        (own.mount, own.checked) = (mount.clone(), now);
+        let is_down = block.is_some_and(|block| block.outage.is_some());
+        own.down_since = own.down_since.or(Some(now)).filter(|_| is_down);
+        let errors = own.subjects().flat_map(|name| self.troubles.of(name));
+        let last = errors.filter(|own| own.sign == Sign::TransferFailed).map(|own| own.last).max();
+        if own.requests_at_error.map(|(at, _)| at) != last {
+            own.requests_at_error = last.zip(block.map(|block| block.requests));
+        }
+    }
+
+    /// Returns the volumes that the line may be about.
+    pub fn logged(&mut self, at: Moment, evidence: &Evidence) -> Vec<Key> {
+        let forget_before = Moment(at.0.saturating_sub(nanos(EPISODE)));
+        self.troubles.take_in(at, evidence, forget_before);
+        let mut keys = Vec::new();
+        for (sign, name) in subjects(&evidence.signals) {
+            let about = self.keys_where(|own| match sign {
+                Sign::PathChanged => own.block.as_ref().is_some_and(|block| block.is_remote),
+                Sign::Evicted => own.mount.fstype == "ceph",
+                _ => own.subjects().any(|own| own == name),
+            });
+            match sign {
+                Sign::HungTask => {
+                    self.suspect(&self.keys_where(|own| own.since <= at), Suspicion::HungTask)
+                }
+                Sign::Resized => {
+                    for key in &about {
+                        self.resized(key, None, at);
+                    }
+                }
+                _ => {}
+            }
+            keys.extend(about);
+        }
+        keys
+    }
+
+    pub fn resized(&mut self, key: &Key, bytes: Option<u64>, at: Moment) {
+        if let Some(own) = self.get_mut(key) {
+            (own.filesystem_bytes, own.resized) = (bytes, Some(at));
+        }
+    }
+
+    /// Returns whether that is news.
+    pub fn statistics_ended(
+        &mut self,
+        key: &Key,
+        (began, now): (Moment, Moment),
+        outcome: &Outcome,
+        (statistics, error): (Option<Statistics>, Evidence),
+    ) -> bool {
+        let Some(own) = self.get_mut(key) else { return false };
+        let state = |own: &Watched| {
+            (own.abnormality().cloned(), own.statistics_hang_since, own.statistics_failures.0)
+        };
+        let before = state(own);
+        match outcome {
+            Outcome::Replied { code: Code::OK, .. } => {
+                let statistics = statistics.unwrap_or_default();
+                own.take_size_from(&statistics);
+                own.answered = Some(now);
+                (own.statistics, own.statistics_failures) =
+                    (Some((now, statistics)), Default::default());
+                own.statistics_hang_since = None;
+            }
+            // These say that the plugin does not want the call, and nothing of the volume.
+            Outcome::Replied {
+                code: Code::UNIMPLEMENTED | Code::INVALID_ARGUMENT | Code::ABORTED,
+                ..
+            } => {}
+            Outcome::Replied { .. } => {
+                own.statistics_failures = (own.statistics_failures.0.saturating_add(1), error);
+                own.statistics_hang_since = None;
+            }
+            Outcome::Abandoned { past_deadline: true } => self.statistics_hang(key, began),
+            _ => {}
+        }
+        self.get(key).is_some_and(|own| own.is_audited || state(own) != before)
+    }
+
+    /// Returns whether that is news.
+    pub fn health_reported(&mut self, key: &Key, abnormal: Option<Text>, now: Moment) -> bool {
+        let Some(own) = self.get_mut(key) else { return false };
+        own.answered = Some(now);
+        std::mem::replace(&mut own.ill_health, abnormal) != own.ill_health || own.is_audited
+    }
+
+    pub fn statistics_hang(&mut self, key: &Key, began: Moment) {
+        if let Some(own) = self.get_mut(key) {
+            own.statistics_hang_since.get_or_insert(began);
+            self.suspect(std::slice::from_ref(key), Suspicion::StatisticsHang);
+        }
+    }
+
+    pub fn suspect(&mut self, keys: &[Key], why: Suspicion) {
+        for key in keys {
+            if let Some(own) = self.volumes.get_mut(key) {
+                (own.suspicion, self.searches_left) = (own.suspicion.or(Some(why)), 2);
+            }
+        }
+    }
+
+    pub fn wants_sleepers(&self) -> bool {
+        self.searches_left > 0 || self.volumes.values().any(|own| own.sleeper.is_some())
+    }
+
+    /// Returns the volumes for which the search has changed something.
+    pub fn sleepers_found(&mut self, found: Vec<Sleeper>) -> Vec<Key> {
+        let before = std::mem::replace(&mut self.last_sleepers, found.clone());
+        let mut stuck = BTreeMap::new();
+        for sleeper in found.into_iter().filter(|own| before.contains(own)) {
+            // One that has files on several volumes may be waiting for any of them.
+            if let [only] = &self.keys_where(|own| own.has_sleeper(&sleeper))[..] {
+                let is_kernels = |own: &Sleeper| own.devices.is_empty();
+                let known = stuck.remove(only).filter(|own| !is_kernels(own));
+                stuck.insert(only.clone(), known.unwrap_or(sleeper));
+            }
+        }
+        self.searches_left = self.searches_left.saturating_sub(1);
+        let mut changed = Vec::new();
+        for (key, own) in self.volumes.iter_mut().filter(|(_, own)| own.suspicion.is_some()) {
+            let sleeper = stuck.remove(key);
+            changed.extend((sleeper.is_some() != own.sleeper.is_some()).then(|| key.clone()));
+            own.suspicion = own.suspicion.filter(|_| sleeper.is_some() || self.searches_left > 0);
+            own.sleeper = sleeper;
+        }
+        if !self.wants_sleepers() {
+            self.last_sleepers.clear();
+        }
+        changed
+    }
+}
