@@ -3,6 +3,7 @@
 //! Only [`api`] is for other programs to use. Every other module is internal, and can change in any
 //! release.
 
+pub mod alerting;
 pub mod bundle;
 #[cfg(node)]
 pub mod capture;

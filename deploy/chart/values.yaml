@@ -117,8 +117,12 @@ networkPolicy:
 
 # In `enabled` below, `auto` means: if the cluster has the Prometheus Operator's resources.
 prometheus:
+  # Read the selectors of the cluster's Prometheus objects, to add the labels that they ask for and
+  # for `helm test` to check them. Turn it off if you may not list those objects.
+  discover: true
   # For the PodMonitor and the PrometheusRule. kube-prometheus-stack takes only those whose
-  # `release` is the name of its own Helm release.
+  # `release` is the name of its own Helm release. Labels that you set are kept, and with another
+  # `release` than this one, none is added.
   labels:
     release: kube-prometheus-stack
   podMonitor:

@@ -11,6 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 #[cfg(node)]
 use super::node_flags::{Check, Cluster, Run};
 use super::{complain, values};
+use crate::alerting;
 use crate::cluster::client::{Access, Kubernetes};
 use crate::event_log::event_time;
 use crate::remote::name::{Name, Resource};
@@ -201,6 +202,8 @@ pub struct Agents {
     pub wait: Option<Duration>,
     #[command(flatten)]
     pub installation: Installation,
+    #[command(flatten)]
+    pub alerts: alerting::Flags,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use mountscope_core::api;
 
 use super::flags::{Agents, Incidents};
 use super::{client, print, print_caveats};
+use crate::alerting;
 use crate::cluster::client::NoKubeconfig;
 use crate::remote::{Coverage, some_of};
 use crate::report::text::printable;
@@ -146,5 +147,12 @@ pub async fn agents(flags: Agents) -> Result<ExitCode> {
         text += "`kubectl describe daemonset` says why a pod was not created, and a pod's log why it does not start.\n";
     }
     print(&text)?;
-    Ok(if is_whole(&coverage) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut alerts_pass = true;
+    if flags.alerts.check_alerts {
+        let verdict =
+            alerting::check(&remote.kubernetes, remote.home().await?, &flags.alerts).await?;
+        verdict.lines.iter().try_for_each(|line| print(&(printable(line) + "\n")))?;
+        alerts_pass = verdict.has_passed;
+    }
+    Ok(if is_whole(&coverage) && alerts_pass { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -5,3 +5,21 @@
 - apiGroups: [""]
   resources: [nodes, pods]
   verbs: [list]
+{{- if include "mountscope.discovers" . }}
+# Whether a Prometheus selects this release's PodMonitor and rules.
+- apiGroups: [monitoring.coreos.com]
+  resources: [prometheuses, thanosrulers]
+  verbs: [list]
+- apiGroups: [monitoring.coreos.com]
+  resources: [podmonitors]
+  resourceNames: [{{ include "mountscope.name" . }}-scrape]
+  verbs: [get]
+- apiGroups: [monitoring.coreos.com]
+  resources: [prometheusrules]
+  resourceNames: [{{ include "mountscope.name" . }}-alerts]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [{{ .Release.Namespace | quote }}]
+  verbs: [get]
+{{- end }}

@@ -2,7 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "mountscope.metadata" (list . "scrape" .Values.prometheus.labels) | nindent 2 }}
+  {{- include "mountscope.metadata" (list . "scrape" (include "mountscope.monitoring" . | fromJson).scrape) | nindent 2 }}
 spec:
   selector:
     matchLabels:

@@ -2,7 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "mountscope.metadata" (list . "alerts" .Values.prometheus.labels) | nindent 2 }}
+  {{- include "mountscope.metadata" (list . "alerts" (include "mountscope.monitoring" . | fromJson).alerts) | nindent 2 }}
 spec:
   groups:
     - name: mountscope

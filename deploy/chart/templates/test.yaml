@@ -14,6 +14,16 @@ spec:
         - agents
         - --agent-namespace={{ .Release.Namespace }}
         - --wait={{ dig "test" "wait" "2m" .Values.AsMap }}
+        {{- if include "mountscope.discovers" . }}
+        - --check-alerts
+        {{- /* Also under `auto`, which made nothing if the operator came later or Helm saw no cluster. */}}
+        {{- if .Values.prometheus.podMonitor.enabled }}
+        - --pod-monitor={{ include "mountscope.name" . }}-scrape
+        {{- end }}
+        {{- if .Values.prometheus.rules.enabled }}
+        - --prometheus-rule={{ include "mountscope.name" . }}-alerts
+        {{- end }}
+        {{- end }}
       {{- include "mountscope.image" . | nindent 6 }}
       {{- include "mountscope.restricted" . | nindent 6 }}
       {{- with .Values.cluster.resources }}

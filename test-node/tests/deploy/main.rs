@@ -16,6 +16,7 @@ mod on_call;
 mod outage;
 mod prometheus;
 mod rig;
+mod selectors;
 mod two_nodes;
 mod volumes;
 
@@ -81,6 +82,7 @@ fn a_strict_cluster_of_two_nodes_takes_the_chart() -> Result<()> {
             &[
                 &two_nodes::a_healthy_move_is_quiet,
                 &two_nodes::every_setting_gives_objects_that_kubernetes_takes,
+                &selectors::a_prometheus_takes_the_alerts_or_helm_test_says_what_to_set,
             ],
             &[&two_nodes::a_volume_on_a_lost_node_is_named_on_the_new_one],
             &[&two_nodes::helm_test_fails_where_pod_security_refuses_the_agent],

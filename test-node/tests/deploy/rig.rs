@@ -21,7 +21,7 @@ pub const DRIVER: &str = "plain.example.org";
 /// Also the release's name.
 pub const NAMESPACE: &str = "mountscope";
 pub const RUNBOOKS: &str = "https://example.org/docs";
-const OPERATOR_GROUP: &str = "monitoring.coreos.com";
+pub const OPERATOR_GROUP: &str = "monitoring.coreos.com";
 
 /// Seconds in place of minutes. All else is as a user gets it, also the agent's threshold: on a busy
 /// machine a healthy mount would pass a shorter one.
@@ -124,10 +124,9 @@ pub fn workload(
 }
 
 /// The Prometheus Operator is not at hand. With its kinds declared, the chart believes it is.
-fn declare_the_operators_kinds(cluster: &Cluster) -> Result<()> {
+pub fn declare_the_operators_kinds(cluster: &Cluster) -> Result<()> {
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let declare = |kind: &str| {
-        let plural = format!("{}s", kind.to_lowercase());
+    let declare = |kind: &str, plural: &str| {
         cluster.api.create(&json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -146,6 +145,10 @@ fn declare_the_operators_kinds(cluster: &Cluster) -> Result<()> {
         let mut conditions = items(&definition["status"]["conditions"]).iter();
         conditions.any(|it| it["type"] == "Established" && it["status"] == "True")
     };
-    let definitions: [Object; 2] = [declare("PodMonitor")?, declare("PrometheusRule")?];
+    let definitions: [Object; 3] = [
+        declare("PodMonitor", "podmonitors")?,
+        declare("PrometheusRule", "prometheusrules")?,
+        declare("Prometheus", "prometheuses")?,
+    ];
     definitions.iter().try_for_each(|it| cluster.api.await_state(it, "served", is_served).map(drop))
 }

@@ -19,7 +19,7 @@ const RELEASED_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/moun
 const BOTH_READY: &str = "2 of the 2 nodes";
 
 pub struct TwoNodes {
-    cluster: Cluster,
+    pub cluster: Cluster,
     second: Mutex<Option<Worker>>,
     viewer: Laptop,
 }
@@ -34,14 +34,14 @@ impl TwoNodes {
         Ok(Self { viewer: Laptop::with_role(&cluster, "viewer", "view", None)?, cluster, second })
     }
 
-    fn upgrade(&self, settings: &str) -> Result<()> {
+    pub fn upgrade(&self, settings: &str) -> Result<()> {
         let chart = format!("{DEPLOY}/chart");
         helm(&self.cluster, &["upgrade", NAMESPACE, &chart, "--reuse-values", "--set", settings])
             .map(drop)
     }
 
     /// Whether it passed, and what its pod said.
-    fn helm_test(&self) -> Result<(bool, String)> {
+    pub fn helm_test(&self) -> Result<(bool, String)> {
         let has_passed = helm(&self.cluster, &["test", NAMESPACE]).is_ok();
         Ok((has_passed, self.cluster.kubectl(&["logs", "-n", NAMESPACE, "mountscope-test"])?))
     }
@@ -87,6 +87,7 @@ pub fn the_released_chart_gets_no_agent_and_an_upgrade_fixes_that(rig: &TwoNodes
     rig.upgrade(&format!("commonLabels.team=storage,cluster.nodeSelector.{host}={NODE}"))?;
     let (has_passed, said) = rig.helm_test()?;
     ensure!(has_passed && said.contains(BOTH_READY), "{said}");
+    ensure!(said.contains("no Prometheus object"), "{said}");
     rig.viewer.expect("mountscope agents", &[BOTH_READY]).map(drop)
 }
 

@@ -61,6 +61,9 @@ const REMOVES: &[(&str, &str)] = &[
     ("agent.priorityClassName=null", "priorityClassName"),
     ("cluster.enabled=false", "mountscope-cluster"),
     ("alerts.disabled={MountscopeAgentBlind}", "MountscopeAgentBlind"),
+    ("prometheus.discover=false", "prometheuses"),
+    ("prometheus.discover=false", "--check-alerts"),
+    ("prometheus.rules.enabled=false", "--prometheus-rule"),
     ("prometheus.labels=null", "release: kube-prometheus-stack"),
 ];
 
