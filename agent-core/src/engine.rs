@@ -220,8 +220,9 @@ impl Engine {
             Deadline::Calls => node.calls.handle_deadline(),
             Deadline::Volumes => {
                 let operations = node.calls.operations();
-                node.volumes
-                    .handle_deadline(|place| operations.all().any(|it| it.place() == place));
+                node.volumes.handle_deadline(|place| {
+                    operations.all().any(|operation| operation.place() == place)
+                });
             }
             Deadline::Waits => match node.waits.handle_deadline() {
                 Some(Due::Pod(uid)) => pods::examine(node, &uid, None),

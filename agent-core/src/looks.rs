@@ -72,7 +72,7 @@ impl Looks {
     /// Returns whether the node has to be asked.
     pub fn push(&mut self, mut look: Look) -> bool {
         self.early.retain(|(at, ..)| look.subject.asked - *at < FACTS_TIMEOUT);
-        let early = self.early.iter().position(|(_, own, _)| is_same(own, &look.subject));
+        let early = self.early.iter().position(|(_, other, _)| is_same(other, &look.subject));
         if let Some((.., facts)) = early.and_then(|at| self.early.remove(at)) {
             look.facts = Some(facts);
         }
@@ -152,23 +152,24 @@ impl Looks {
         let look = queue.pop_front()?;
         if look.facts.is_none() {
             self.late.push_back(look.clone());
-        } else if self.late.iter().any(|own| own.about == look.about) || !queue.is_empty() {
+        } else if self.late.iter().any(|other| other.about == look.about) || !queue.is_empty() {
             // One answer serves a look and all its repetitions.
-            let repeats = |own: &Look| {
-                (own.about, own.purpose) == (look.about, look.purpose) && own.facts.is_none()
+            let repeats = |other: &Look| {
+                (other.about, other.purpose) == (look.about, look.purpose) && other.facts.is_none()
             };
             if look.purpose == Purpose::Result && queue.front().is_some_and(repeats) {
                 self.late.extend(queue.pop_front());
             }
-            for own in self.late.iter_mut().filter(|own| repeats(own)) {
-                own.is_outdated = true;
+            for other in self.late.iter_mut().filter(|other| repeats(other)) {
+                other.is_outdated = true;
             }
         }
         if queue.is_empty() {
             self.waiting.remove(volume);
         }
         if self.late.len() > MAX_LATE {
-            self.forgotten = self.forgotten.max(self.late.pop_front().map(|own| own.subject.asked));
+            self.forgotten =
+                self.forgotten.max(self.late.pop_front().map(|other| other.subject.asked));
         }
         Some(look)
     }

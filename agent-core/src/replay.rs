@@ -79,13 +79,15 @@ pub fn replay_with(
         let read = match text.strip_prefix(MAGIC) {
             Some(rest) => {
                 let digits = rest.trim_ascii().split(|byte| !byte.is_ascii_digit()).next();
-                let format = digits.and_then(|own| str::from_utf8(own).ok()?.parse().ok());
-                if let Some(format) = format.filter(|own| *own > u64::from(FORMAT)) {
+                let format = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+                if let Some(format) = format.filter(|format| *format > u64::from(FORMAT)) {
                     return Err(Fault::TooNew(format));
                 }
                 let header = serde_json::from_slice::<Header>(text);
                 let settings = header.as_ref().map(|header| &header.settings);
-                if settings.is_ok_and(|it| it.stall_after.max(it.daemon_grace) > CENTURY) {
+                if settings
+                    .is_ok_and(|settings| settings.stall_after.max(settings.daemon_grace) > CENTURY)
+                {
                     return Err(Fault::OutOfRange(number));
                 }
                 header.map(|header| {

@@ -141,9 +141,8 @@ impl Calls {
                 None => {}
             },
             Some(Timer::Statistics(id)) => {
-                if self.operations.call(id).is_some_and(|call| !self.lost_since(call.began)) {
-                    self.changes.push_back(Change::StatisticsHang(id));
-                }
+                let hanging = self.operations.call(id).filter(|call| !self.lost_since(call.began));
+                self.changes.extend(hanging.map(|_| Change::StatisticsHang(id)));
             }
             Some(Timer::Format(id)) => self.changes.push_back(Change::FormatOutlasted(id)),
             None => {}
@@ -254,20 +253,24 @@ impl Calls {
         for plugin in self.plugins.exited(process) {
             self.changes.push_back(Change::PluginCameOrWent(self.plugins.driver(plugin)));
             self.operations.plugin_exited(plugin, ending);
-            self.drop_where(|calls, it| it.plugin() == Some(plugin) && calls.is_deserted(it));
+            self.drop_where(|calls, operation| {
+                operation.plugin() == Some(plugin) && calls.is_deserted(operation)
+            });
         }
     }
 
     /// What has ended is still examined, and so is a hang that has been reported.
     pub fn handle_plugin_removed(&mut self, plugin: PluginId) {
-        self.drop_where(|_, it| {
-            it.plugin() == Some(plugin) && it.is_active() && it.evaluations == 0
+        self.drop_where(|_, operation| {
+            operation.plugin() == Some(plugin)
+                && operation.is_active()
+                && operation.evaluations == 0
         });
         let open = self.operations.calls().filter(|(_, call)| call.plugin == plugin);
         for id in open.map(|(id, _)| id).collect::<Vec<_>>() {
             self.handle_call_ended(self.now, CallEnded::new(id, Outcome::Unseen));
         }
-        for id in self.operations.ids_where(|it| it.plugin() == Some(plugin)) {
+        for id in self.operations.ids_where(|operation| operation.plugin() == Some(plugin)) {
             self.name_driver(id);
         }
         self.plugins.remove(plugin);
@@ -429,7 +432,9 @@ impl Calls {
 
     /// Nobody waits for these any more.
     pub fn drop_unwanted(&mut self, is_unwanted: impl Fn(&Operation) -> bool) {
-        self.drop_where(|_, it| it.is_active() && it.open_calls.is_empty() && is_unwanted(it));
+        self.drop_where(|_, operation| {
+            operation.is_active() && operation.open_calls.is_empty() && is_unwanted(operation)
+        });
     }
 
     pub fn has_something_to_sweep(&self) -> bool {
@@ -442,8 +447,9 @@ impl Calls {
 
     pub fn sweep(&mut self) {
         let now = self.now;
-        let given_up = self.drop_where(|calls, it| {
-            now - it.last_call >= it.volume.orchestrator.no_retry_after && calls.is_deserted(it)
+        let given_up = self.drop_where(|calls, operation| {
+            now - operation.last_call >= operation.volume.orchestrator.no_retry_after
+                && calls.is_deserted(operation)
         });
         self.changes
             .extend(given_up.into_iter().map(|operation| Change::GivenUp(operation.into())));

@@ -154,8 +154,8 @@ impl Operation {
             }
             (Detach, Attach) => other.workload == self.volume.workload && !is_replaced,
             (Unstage, Expand) => !is_replaced,
-            (own, other) => {
-                own.opposite() == Some(other) && if is_replaced { own.mounts() } else { is_here }
+            (kind, other) => {
+                kind.opposite() == Some(other) && if is_replaced { kind.mounts() } else { is_here }
             }
         };
         let is_for_volume = other.driver == self.driver() && other.volume == self.volume_id();
@@ -205,7 +205,9 @@ impl Operations {
 
     /// Notes the exit in the operations that it has cut off.
     pub fn plugin_exited(&mut self, plugin: PluginId, ending: Ending) {
-        for operation in self.by_id.values_mut().filter(|it| it.plugin() == Some(plugin)) {
+        for operation in
+            self.by_id.values_mut().filter(|operation| operation.plugin() == Some(plugin))
+        {
             let is_unanswered =
                 matches!(operation.outcome, Some(Outcome::Dropped | Outcome::Unseen));
             if !operation.open_calls.is_empty() || (is_unanswered && operation.evaluations == 0) {
@@ -215,7 +217,7 @@ impl Operations {
     }
 
     pub fn ids_where(&self, wanted: impl Fn(&Operation) -> bool) -> Vec<OperationId> {
-        self.all().filter(|own| wanted(own)).map(|own| own.id).collect()
+        self.all().filter(|operation| wanted(operation)).map(|operation| operation.id).collect()
     }
 
     pub fn any_active(&self) -> bool {
@@ -233,22 +235,26 @@ impl Operations {
         // A bind's source is the volume of another call, or is taken by a container runtime.
         let named = action.target().map_or_else(|| action.paths(), |target| vec![target]);
         named.into_iter().flat_map(paths::ancestors).find_map(|path| {
-            let fits = |own: &&Operation| (own.kind.unmounts() == action.unmounts(), own.id);
-            self.active_at(path).max_by_key(fits).map(|own| own.id)
+            let fits = |operation: &&Operation| {
+                (operation.kind.unmounts() == action.unmounts(), operation.id)
+            };
+            self.active_at(path).max_by_key(fits).map(|operation| operation.id)
         })
     }
 
     /// The only operation or call that has this path, or this volume id.
     pub fn owner_of(&self, name: &str) -> Option<Owner> {
         let named = place(name);
-        let has_it = |own: &Request| {
-            own.volume_id == name || (own.path.ends_with(named) && place(&own.path) == named)
+        let has_it = |request: &Request| {
+            request.volume_id == name
+                || (request.path.ends_with(named) && place(&request.path) == named)
         };
-        let operations = self.all().filter(|own| own.is_active() && has_it(&own.request));
+        let operations =
+            self.all().filter(|operation| operation.is_active() && has_it(&operation.request));
         let calls =
-            self.calls.iter().filter(|(_, own)| own.attempt.is_none() && has_it(&own.request));
+            self.calls.iter().filter(|(_, call)| call.attempt.is_none() && has_it(&call.request));
         let mut owners = operations
-            .map(|own| Owner::Operation(own.id))
+            .map(|operation| Owner::Operation(operation.id))
             .chain(calls.map(|(id, _)| Owner::Call(*id)));
         owners.next().filter(|_| owners.next().is_none())
     }
@@ -326,22 +332,26 @@ impl Operations {
             is_inferred: call.is_inferred,
         };
         let is_for_volume =
-            |own: &Request| own.volume_id == request.volume_id && !own.volume_id.is_empty();
-        let is_same = |own: &&Operation| {
-            own.kind == kind && is_for_volume(&own.request) && own.request.node == request.node
+            |other: &Request| other.volume_id == request.volume_id && !other.volume_id.is_empty();
+        let is_same = |operation: &&Operation| {
+            operation.kind == kind
+                && is_for_volume(&operation.request)
+                && operation.request.node == request.node
         };
-        let earlier = self.active_at(&request.path).find(is_same).map(|own| own.id);
-        if let Some(own) = earlier.and_then(|id| self.get_mut(id)) {
-            (own.source, own.caller, own.last_call) = (source, call.caller, at);
-            own.open_calls.push(id);
-            own.unreported_attempts += 1;
-            call.attempt = Some((own.id, true));
+        let earlier = self.active_at(&request.path).find(is_same).map(|operation| operation.id);
+        if let Some(operation) = earlier.and_then(|id| self.get_mut(id)) {
+            (operation.source, operation.caller, operation.last_call) = (source, call.caller, at);
+            operation.open_calls.push(id);
+            operation.unreported_attempts += 1;
+            call.attempt = Some((operation.id, true));
             return;
         }
-        let mut overlapped =
-            self.calls.values().any(|own| own.plugin == call.plugin && is_for_volume(&own.request));
+        let mut overlapped = self
+            .calls
+            .values()
+            .any(|other| other.plugin == call.plugin && is_for_volume(&other.request));
         let workload = orchestrator::parse(&request.path).unwrap_or_default().workload;
-        for other in self.by_id.values_mut().filter(|own| is_for_volume(&own.request)) {
+        for other in self.by_id.values_mut().filter(|operation| is_for_volume(&operation.request)) {
             if other.is_active() {
                 // A plugin can take two calls in another order than they were written.
                 (other.overlapped, overlapped) = (true, true);
@@ -367,16 +377,17 @@ impl Operations {
         error: Evidence,
         progress: Progress,
     ) -> Option<Turn> {
-        let (operation, is_retry) = call.attempt?;
-        let own = self.get_mut(operation)?;
-        own.open_calls.retain(|open| *open != id);
-        own.last_call = at;
-        if let Source::Call { is_inferred, .. } = &mut own.source {
+        let (attempted, is_retry) = call.attempt?;
+        let operation = self.get_mut(attempted)?;
+        operation.open_calls.retain(|open| *open != id);
+        operation.last_call = at;
+        if let Source::Call { is_inferred, .. } = &mut operation.source {
             *is_inferred = call.is_inferred;
         }
         let Progress { has_failed, is_held_up } = progress;
-        let others_are_open = !own.open_calls.is_empty();
-        let may_be_gone = own.kind.unmounts() && own.volume.orchestrator.replaces_workloads;
+        let others_are_open = !operation.open_calls.is_empty();
+        let may_be_gone =
+            operation.kind.unmounts() && operation.volume.orchestrator.replaces_workloads;
         let conclusion = match outcome {
             Outcome::Replied { code: Code::OK, .. } => Some(Conclusion::Succeeded),
             Outcome::Replied { code: Code::NOT_FOUND, .. } if may_be_gone => {
@@ -388,7 +399,7 @@ impl Operations {
                     return Some(Turn::TurnedAway);
                 }
                 Code::ABORTED if others_are_open => return Some(Turn::TurnedAway),
-                Code::ABORTED if own.overlapped => return Some(Turn::Withdrawn),
+                Code::ABORTED if operation.overlapped => return Some(Turn::Withdrawn),
                 _ => (!is_held_up).then_some(Conclusion::Failed),
             },
             Outcome::Replied { .. } => Some(Conclusion::Failed),
@@ -397,33 +408,34 @@ impl Operations {
             Outcome::Abandoned { .. } => None,
             Outcome::Unseen => (!is_held_up).then_some(Conclusion::Unseen),
         };
-        (own.outcome, own.error) = (Some(outcome), error);
+        (operation.outcome, operation.error) = (Some(outcome), error);
         let Some(conclusion) = conclusion else {
-            own.state = State::Abandoned;
-            own.abandoned.get_or_insert(at);
+            operation.state = State::Abandoned;
+            operation.abandoned.get_or_insert(at);
             return Some(Turn::Abandoned);
         };
-        self.finish(operation, at, conclusion);
+        self.finish(attempted, at, conclusion);
         Some(Turn::Done)
     }
 
     pub fn finish(&mut self, id: OperationId, at: Moment, conclusion: Conclusion) {
-        let Some(own) = self.by_id.get_mut(&id) else { return };
-        (own.state, own.evaluations) = (State::Done(at, conclusion), 0);
-        self.active.remove(&(own.place().to_owned(), id));
+        let Some(operation) = self.by_id.get_mut(&id) else { return };
+        (operation.state, operation.evaluations) = (State::Done(at, conclusion), 0);
+        self.active.remove(&(operation.place().to_owned(), id));
     }
 
     /// The calls that queued behind the one that has ended. They start an operation of their own.
     pub fn take_queued_calls(&mut self, id: OperationId) -> Vec<(CallId, Call)> {
-        let Some(own) = self.by_id.get_mut(&id) else { return Vec::new() };
-        let queued = std::mem::take(&mut own.open_calls);
-        own.unreported_attempts = own.unreported_attempts.saturating_sub(queued.len() as u32);
+        let Some(operation) = self.by_id.get_mut(&id) else { return Vec::new() };
+        let queued = std::mem::take(&mut operation.open_calls);
+        operation.unreported_attempts =
+            operation.unreported_attempts.saturating_sub(queued.len() as u32);
         queued.into_iter().filter_map(|id| Some((id, self.take_call(id)?))).collect()
     }
 
     pub fn remove(&mut self, id: OperationId) -> Option<Operation> {
-        let own = self.by_id.remove(&id)?;
-        self.active.remove(&(own.place().to_owned(), id));
-        Some(own)
+        let operation = self.by_id.remove(&id)?;
+        self.active.remove(&(operation.place().to_owned(), id));
+        Some(operation)
     }
 }

@@ -104,7 +104,7 @@ impl Plugins {
     }
 
     pub fn of_process(&self, process: ProcessId) -> Option<&Plugin> {
-        self.all().find(|plugin| plugin.process.is_some_and(|own| own.id == process))
+        self.all().find(|plugin| plugin.process.is_some_and(|serving| serving.id == process))
     }
 
     pub fn is_running(&self, driver: &str) -> bool {
@@ -114,12 +114,12 @@ impl Plugins {
     fn served_by(&mut self, process: ProcessId) -> impl Iterator<Item = (&PluginId, &mut Plugin)> {
         self.0
             .iter_mut()
-            .filter(move |(_, plugin)| plugin.process.is_some_and(|own| own.id == process))
+            .filter(move |(_, plugin)| plugin.process.is_some_and(|serving| serving.id == process))
     }
 
     pub fn relays(&mut self, process: ProcessId, backend: u32) {
         for (_, plugin) in
-            self.served_by(process).filter(|(_, own)| !own.backends.contains(&backend))
+            self.served_by(process).filter(|(_, plugin)| !plugin.backends.contains(&backend))
         {
             plugin.backends.insert(0, backend);
             plugin.backends.truncate(MAX_BACKENDS);

@@ -40,13 +40,16 @@ impl Calls {
     pub(super) fn enter_call(&mut self, id: CallId, mut call: Call, at: Moment) {
         let plugin = self.plugins.get(call.plugin);
         let (socket, process) =
-            plugin.map(|it| (it.socket.clone(), it.process)).unwrap_or_default();
+            plugin.map(|plugin| (plugin.socket.clone(), plugin.process)).unwrap_or_default();
         let mut owner = Some(Owner::Call(id));
         if let Some(kind) = call.method.operation() {
             let path = &call.request.path;
             self.changes.push_back(Change::Touching(path.clone(), Some(kind)));
-            let in_tree = self.operations.active_at(path).filter(|it| it.source == Source::InTree);
-            for mistaken in in_tree.map(|it| it.id).collect::<Vec<_>>() {
+            let in_tree = self
+                .operations
+                .active_at(path)
+                .filter(|operation| operation.source == Source::InTree);
+            for mistaken in in_tree.map(|operation| operation.id).collect::<Vec<_>>() {
                 self.drop_operation(mistaken);
             }
             self.operations.attempt(id, &mut call, kind, &socket, at);
@@ -61,7 +64,8 @@ impl Calls {
                 None => self.table_is_full(),
             }
         }
-        let (request, plugin) = (call.request.clone(), (call.plugin, process.map(|it| it.id)));
+        let (request, plugin) =
+            (call.request.clone(), (call.plugin, process.map(|process| process.id)));
         if !self.operations.enter_call(id, call) {
             self.table_is_full();
         } else if let Some(owner) = owner {
@@ -116,7 +120,11 @@ impl Calls {
         outcome: Outcome,
         error: Evidence,
     ) {
-        let Some(kind) = self.operations.get(id).filter(|it| it.is_active()).map(|it| it.kind)
+        let Some(kind) = self
+            .operations
+            .get(id)
+            .filter(|operation| operation.is_active())
+            .map(|operation| operation.kind)
         else {
             return;
         };

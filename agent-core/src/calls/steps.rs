@@ -127,7 +127,10 @@ impl Calls {
         let has_it = |operation: &&Operation| {
             self.steps_of(operation, &facts).own.iter().any(|step| step.id == id)
         };
-        self.operations.all().filter(|it| it.is_active() && it.kind.mounts()).find(has_it)
+        self.operations
+            .all()
+            .filter(|operation| operation.is_active() && operation.kind.mounts())
+            .find(has_it)
     }
 
     /// After a late start, an unmount and a call for statistics look alike. An umount of the path decides.

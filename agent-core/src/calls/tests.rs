@@ -81,7 +81,8 @@ fn a_plugins_last_reply_is_still_examined_when_its_socket_has_gone() {
     end(&mut calls, 1, reply(Code::OK));
     begin(&mut calls, 2, Method::NodeStageVolume);
     calls.handle_plugin_removed(PLUGIN);
-    let left: Vec<_> = calls.operations().all().map(|it| (it.kind, it.driver())).collect();
+    let left: Vec<_> =
+        calls.operations().all().map(|operation| (operation.kind, operation.driver())).collect();
     assert_eq!(left, [(OperationKind::Unstage, "d")]);
 }
 

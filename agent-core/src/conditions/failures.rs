@@ -127,7 +127,7 @@ fn is_unwanted(node: &Node, key: &Key, incident: &Incident) -> bool {
             .calls
             .operations()
             .active_at(&incident.scope.place)
-            .all(|it| it.open_calls.is_empty())
+            .all(|operation| operation.open_calls.is_empty())
 }
 
 pub(super) fn examine_hang(node: &mut Node, id: OperationId, facts: &Facts) {

@@ -53,7 +53,11 @@ pub fn ask(node: &mut Node, step: StepId) {
 }
 
 pub fn answered(node: &mut Node, volume: &str, facts: &Facts) {
-    for id in node.calls.operations().ids_where(|it| it.is_active() && it.volume_id() == volume) {
+    for id in node
+        .calls
+        .operations()
+        .ids_where(|operation| operation.is_active() && operation.volume_id() == volume)
+    {
         examine::take_facts(node, id, facts);
         examine(node, id, facts);
     }

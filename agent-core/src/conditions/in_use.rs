@@ -66,7 +66,7 @@ fn has_recovered(incident: &Incident, watched: &Watched) -> bool {
 /// `Gone` once the volume has no mount left, and a look has confirmed each unmount.
 pub(super) fn unmounted(node: &Node, key: &Key) -> Option<Condition> {
     let mut paths =
-        node.volumes.mounts().paths_of(&key.volume).filter(|it| it.by.driver() == key.driver);
+        node.volumes.mounts().paths_of(&key.volume).filter(|mount| mount.by.driver() == key.driver);
     let is_left = paths.any(|mount| mount.by.kind.mounts() || mount.state != MountState::Healthy);
     (!is_left).then_some(Condition::Gone)
 }
@@ -89,8 +89,9 @@ pub(super) fn condition(node: &Node, key: &Key, incident: &Incident) -> Conditio
 /// Follows each look that has found one of its paths as it is now.
 pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: bool) {
     let mount = node.volumes.mounts().get(id).filter(|mount| mount.unwanted_since.is_some());
-    let is_pod_leaving =
-        mount.is_some_and(|it| node.waits.pods().need_for(&it.by.key()) == Some(PodState::Leaving));
+    let is_pod_leaving = mount.is_some_and(|mount| {
+        node.waits.pods().need_for(&mount.by.key()) == Some(PodState::Leaving)
+    });
     let Some(key) = node.volumes.watch(id, facts, is_new, is_pod_leaving) else { return };
     let paths: Vec<&Mount> = node.volumes.mounts().of_volume(&key).collect();
     let published = || paths.iter().filter(|mount| mount.by.kind == OperationKind::Publish);
@@ -113,10 +114,10 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
     let known =
         node.incidents.unresolved().find(|(other, _)| **other == key).map(|(_, incident)| incident);
     // A filesystem does not recover from an abort, though the kernel's log may have lost the line.
-    let is_still_aborted = known.is_some_and(|it| {
-        it.cause == Cause::FilesystemAborted
-            && it.is_restored
-            && needs(it, watched) == Some(Recovery::Remount)
+    let is_still_aborted = known.is_some_and(|incident| {
+        incident.cause == Cause::FilesystemAborted
+            && incident.is_restored
+            && needs(incident, watched) == Some(Recovery::Remount)
     });
     let is_graver =
         |found: &Diagnosis| matches!(found.cause, Cause::DeviceMissing | Cause::FilesystemAborted);
@@ -165,13 +166,12 @@ fn report(node: &Node, volume: &InUse, mount: &Mount, diagnosis: Diagnosis) -> R
 /// Makes a call's failure part of its mounted volume's incident, if it only shows that again.
 pub(super) fn takes_over(node: &mut Node, id: OperationId, diagnosis: &Diagnosis) -> bool {
     let is_on_mount = |kind| matches!(kind, OperationKind::Publish | OperationKind::Unpublish);
-    let failed = node
-        .calls
-        .operations()
-        .get(id)
-        .filter(|it| is_on_mount(it.kind) && node.volumes.mounts().get(id).is_none());
+    let failed =
+        node.calls.operations().get(id).filter(|operation| {
+            is_on_mount(operation.kind) && node.volumes.mounts().get(id).is_none()
+        });
     let Some((operation, open)) =
-        failed.and_then(|it| Some((it, node.incidents.get(&it.use_key())?)))
+        failed.and_then(|operation| Some((operation, node.incidents.get(&operation.use_key())?)))
     else {
         return false;
     };

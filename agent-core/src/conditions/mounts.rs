@@ -52,8 +52,11 @@ pub(super) fn ownership_condition(node: &Node, incident: &Incident) -> Option<Co
 
 /// Follows the path of an operation that has succeeded.
 pub fn enter(node: &mut Node, id: OperationId) {
-    let has_path = |it: &&Operation| it.kind.opposite().is_some() && !it.request.path.is_empty();
-    let called = node.calls.operations().get(id).filter(|it| it.source != Source::InTree);
+    let has_path = |operation: &&Operation| {
+        operation.kind.opposite().is_some() && !operation.request.path.is_empty()
+    };
+    let called =
+        node.calls.operations().get(id).filter(|operation| operation.source != Source::InTree);
     let Some(operation) = called.filter(has_path).cloned() else { return };
     if node.volumes.mounts().has_room_for(&operation.request.path) {
         node.calls.hold(&operation);
@@ -155,7 +158,7 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
     }
     let (was_wrong, is_news) = (mount.cause().is_some(), !mount.was_checked() && !mount.is_repeat);
     let mounts_filesystem = |step: &Step| {
-        step.attached() && step.syscall().is_some_and(|it| it.effect == Effect::Mount)
+        step.attached() && step.syscall().is_some_and(|syscall| syscall.effect == Effect::Mount)
     };
     let is_new_filesystem = is_news && case.steps.iter().any(mounts_filesystem);
     match diagnosis {
@@ -246,7 +249,7 @@ pub fn chowning(node: &mut Node, id: OperationId) {
     let Some(case) = node.case(id, &facts) else { return };
     let key = Key { operation: OperationKind::ChangeOwnership, ..case.operation.key() };
     let (Some((first, _)), Some(diagnosis)) =
-        (case.mount.and_then(|it| it.chowning), rules::slow_ownership_change(&case))
+        (case.mount.and_then(|mount| mount.chowning), rules::slow_ownership_change(&case))
     else {
         return node.review(|other, _| *other == key);
     };

@@ -75,7 +75,8 @@ pub(super) fn forget_gone(node: &mut Node) {
 
 /// Explains the volumes for which a pod waits. `inquiries` is what the API has said, if it has been asked.
 pub fn examine(node: &mut Node, uid: &str, inquiries: Option<&[Inquiry]>) {
-    let Some(tracked) = node.waits.pods().get(uid).filter(|it| it.pod.state == PodState::Waiting)
+    let Some(tracked) =
+        node.waits.pods().get(uid).filter(|tracked| tracked.pod.state == PodState::Waiting)
     else {
         return;
     };

@@ -49,8 +49,8 @@ fn qualified(scope: &str, name: &str) -> String {
 }
 
 pub(crate) fn volume_name(volume: &api::Volume) -> String {
-    let own = [&volume.id, &volume.pv, &volume.pvc].into_iter().find(|name| !name.is_empty());
-    qualified(&volume.driver, own.unwrap_or(&volume.pod_uid))
+    let best = [&volume.id, &volume.pv, &volume.pvc].into_iter().find(|name| !name.is_empty());
+    qualified(&volume.driver, best.unwrap_or(&volume.pod_uid))
 }
 
 /// Each name that the event answers to, and the full name of what that stands for.
@@ -104,7 +104,7 @@ pub fn select(name: &str, events: Vec<api::Event>) -> api::Explanation {
     let meant = |names: &Vec<(String, String)>| {
         names
             .iter()
-            .filter(|(own, _)| own == name)
+            .filter(|(known, _)| known == name)
             .map(|(_, full)| full.clone())
             .min_by_key(|full| full != name)
     };
@@ -125,10 +125,10 @@ pub fn select(name: &str, events: Vec<api::Event>) -> api::Explanation {
                         volume.nomad_volume.clone(),
                     ]
                 })
-                .filter(|own| !own.is_empty())
+                .filter(|known| !known.is_empty())
         };
         let similar: BTreeSet<String> =
-            known().filter(|own| own.contains(name) || name.contains(own.as_str())).collect();
+            known().filter(|known| known.contains(name) || name.contains(known.as_str())).collect();
         let candidates = [meanings, similar]
             .into_iter()
             .find(|names| !names.is_empty())
@@ -153,7 +153,8 @@ pub fn select(name: &str, events: Vec<api::Event>) -> api::Explanation {
     let names_volume = meanings.iter().any(|full| volumes.contains(full));
     // A PV can pass to another claim, and so to another tenant.
     let claim = |volume: &api::Volume| qualified(&volume.namespace, &volume.pvc);
-    let claims: BTreeSet<String> = matching().map(claim).filter(|own| !own.is_empty()).collect();
+    let claims: BTreeSet<String> =
+        matching().map(claim).filter(|claim| !claim.is_empty()).collect();
     // What is done once for a volume belongs to the story of each of its workloads.
     let is_wanted = |event: &&api::Event| {
         event.volume.as_ref().is_some_and(|volume| {

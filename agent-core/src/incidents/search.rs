@@ -70,10 +70,12 @@ impl Slot {
     fn event(&self) -> Option<api::Event> {
         let mut event = api::Event::decode(&*self.latest.1).ok()?;
         let full = api::Event::decode(&*self.fullest.1).ok();
-        let is_about_it = |own: &api::Event| {
-            self.fullest.0 != self.latest.0 && own.since == event.since && own.cause == event.cause
+        let is_about_it = |full: &api::Event| {
+            self.fullest.0 != self.latest.0
+                && full.since == event.since
+                && full.cause == event.cause
         };
-        let Some(full) = full.filter(|own| !own.kind.is_empty()).filter(is_about_it) else {
+        let Some(full) = full.filter(|full| !full.kind.is_empty()).filter(is_about_it) else {
             return Some(event);
         };
         if event.kind == Kind::Resolved.to_string() && full.kind != event.kind {
@@ -252,14 +254,14 @@ impl Search {
     /// The latest of each incident and operation: the open incidents, and then all else by time.
     pub fn events(&self) -> Vec<api::Event> {
         let [wanted, others] = &self.shelves;
-        let is_related = |own: &api::Event| {
-            own.volume.as_ref().is_some_and(|own| self.volumes.contains(&volume_name(own)))
+        let is_related = |event: &api::Event| {
+            event.volume.as_ref().is_some_and(|names| self.volumes.contains(&volume_name(names)))
         };
         // The others can only be candidates for a name, which needs no evidence.
         let others =
-            others.slots.values().filter_map(Slot::event).map(|own| match is_related(&own) {
-                true => own,
-                false => api::Event { steps: Vec::new(), ..own },
+            others.slots.values().filter_map(Slot::event).map(|event| match is_related(&event) {
+                true => event,
+                false => api::Event { steps: Vec::new(), ..event },
             });
         let mut events: Vec<_> =
             wanted.slots.values().filter_map(Slot::event).chain(others).collect();
@@ -271,8 +273,8 @@ impl Search {
 }
 
 pub fn sort(events: &mut [api::Event]) {
-    events.sort_by_cached_key(|own| {
-        (!Kind::is_open(&own.kind), own.kind != Kind::Unknown.to_string(), own.time.clone())
+    events.sort_by_cached_key(|event| {
+        (!Kind::is_open(&event.kind), event.kind != Kind::Unknown.to_string(), event.time.clone())
     });
 }
 
@@ -284,13 +286,13 @@ pub fn is_within(event: &api::Event, since: &str) -> bool {
 /// Adds what a journal or a log says of the past to what is known of now.
 pub fn add_past(events: &mut Vec<api::Event>, past: Vec<api::Event>) {
     let blank = api::Volume::default();
-    let slot = |own: &api::Event| slot_of(own, own.volume.as_ref().unwrap_or(&blank));
-    let volume = |own: &api::Event| own.volume.as_ref().map(volume_name);
+    let slot = |event: &api::Event| slot_of(event, event.volume.as_ref().unwrap_or(&blank));
+    let volume = |event: &api::Event| event.volume.as_ref().map(volume_name);
     let known: BTreeSet<_> = events.iter().map(slot).collect();
     let is_in_doubt =
-        |own: &&api::Event| Kind::is_open(&own.kind) || own.kind == Kind::Unknown.to_string();
+        |event: &&api::Event| Kind::is_open(&event.kind) || event.kind == Kind::Unknown.to_string();
     let in_doubt: BTreeSet<_> = events.iter().filter(is_in_doubt).map(volume).collect();
-    for mut event in past.into_iter().filter(|own| !known.contains(&slot(own))) {
+    for mut event in past.into_iter().filter(|past| !known.contains(&slot(past))) {
         if event.kind == Kind::Healthy.to_string() {
             // An earlier success says nothing of what is now wrong, and must not read as today's news.
             if in_doubt.contains(&volume(&event)) {
@@ -300,7 +302,9 @@ pub fn add_past(events: &mut Vec<api::Event>, past: Vec<api::Event>) {
         }
         events.push(event);
     }
-    events.sort_by_key(|own| (!Kind::is_open(&own.kind), own.kind != Kind::Unknown.to_string()));
+    events.sort_by_key(|event| {
+        (!Kind::is_open(&event.kind), event.kind != Kind::Unknown.to_string())
+    });
 }
 
 #[cfg(test)]

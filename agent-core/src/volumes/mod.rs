@@ -228,7 +228,7 @@ impl Volumes {
 
     pub fn handle_chown(&mut self, at: Moment, path: &str) {
         let Some(mount) =
-            self.mounts.get_at_mut(path).filter(|it| it.by.kind == OperationKind::Publish)
+            self.mounts.get_at_mut(path).filter(|mount| mount.by.kind == OperationKind::Publish)
         else {
             return;
         };

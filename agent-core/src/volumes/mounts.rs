@@ -109,7 +109,7 @@ impl Mount {
     }
 
     pub fn shows_same_device_as(&self, other: &Self) -> bool {
-        let device = |own: &Self| own.seen.as_ref().map(|seen| seen.device_number);
+        let device = |mount: &Self| mount.seen.as_ref().map(|seen| seen.device_number);
         device(self).is_some() && device(self) == device(other)
     }
 
@@ -165,7 +165,7 @@ impl Mount {
         self.state = cause.map_or(MountState::Healthy, MountState::Wrong);
         self.host_path.clone_from(&facts.host_path);
         self.is_empty = self.by.kind == OperationKind::Publish
-            && facts.content.is_some_and(|own| own != Content::Present);
+            && facts.content.is_some_and(|content| content != Content::Present);
         if let Some(daemons) = facts.daemons.as_ref().filter(|daemons| !daemons.is_empty()) {
             (self.daemons, self.exited_daemon) = (daemons.clone(), None);
         }
@@ -235,11 +235,11 @@ impl Mounts {
     }
 
     pub fn mounted(&self) -> impl Iterator<Item = &Mount> {
-        self.all().filter(|own| own.by.kind.mounts())
+        self.all().filter(|mount| mount.by.kind.mounts())
     }
 
     pub(super) fn mounted_mut(&mut self) -> impl Iterator<Item = &mut Mount> {
-        self.by_id.values_mut().filter(|own| own.by.kind.mounts())
+        self.by_id.values_mut().filter(|mount| mount.by.kind.mounts())
     }
 
     pub fn stage_of(&self, driver: &str, volume: &str) -> Option<&Mount> {
@@ -262,7 +262,7 @@ impl Mounts {
     }
 
     pub(super) fn note_filesystem(&mut self, id: OperationId, now: Moment) {
-        if let Some(mount) = self.get(id).filter(|own| !self.had_filesystem_by(&own.by, now)) {
+        if let Some(mount) = self.get(id).filter(|mount| !self.had_filesystem_by(&mount.by, now)) {
             self.with_filesystem.push_back((volume_hash(&mount.by), now));
             self.with_filesystem.drain(..self.with_filesystem.len().saturating_sub(MAX_MOUNTS));
         }

@@ -91,7 +91,7 @@ impl Volumes {
 
     pub fn built_on(&self, devices: &[String]) -> Vec<Key> {
         self.health.keys_where(|watched| {
-            watched.subjects().any(|name| devices.iter().any(|it| it == name))
+            watched.subjects().any(|name| devices.iter().any(|device| device == name))
         })
     }
 

@@ -80,7 +80,7 @@ impl Drivers {
 
     /// Returns whether the driver is a registered one.
     pub fn plugin_came_or_went(&mut self, name: &str, is_running: bool, now: Moment) -> bool {
-        let Some(driver) = self.by_name.get_mut(name).filter(|own| own.is_registered) else {
+        let Some(driver) = self.by_name.get_mut(name).filter(|driver| driver.is_registered) else {
             return false;
         };
         driver.left = (!is_running).then_some(now);
@@ -92,7 +92,7 @@ impl Drivers {
     }
 
     pub fn registered(&self) -> impl Iterator<Item = &String> {
-        self.by_name.iter().filter(|(_, own)| own.is_registered).map(|(name, _)| name)
+        self.by_name.iter().filter(|(_, driver)| driver.is_registered).map(|(name, _)| name)
     }
 
     /// Why a driver is not registered, and since when if it was seen to leave.
@@ -114,13 +114,14 @@ impl Drivers {
     pub fn away_since(&self, name: &str, plugins: &Plugins) -> Option<Moment> {
         let listed = self.listed?;
         // The return of a plugin that was killed is seen only if its socket has the usual name.
-        let shows_return =
-            plugins.of_driver(name).is_some_and(|own| file_name(&own.socket).starts_with("csi"));
+        let shows_return = plugins
+            .of_driver(name)
+            .is_some_and(|plugin| file_name(&plugin.socket).starts_with("csi"));
         match self.by_name.get(name) {
             Some(Driver { is_registered: true, left, .. }) => left.filter(|_| shows_return),
-            driver => {
-                driver.and_then(|own| own.left).or((!plugins.is_running(name)).then_some(listed))
-            }
+            driver => driver
+                .and_then(|driver| driver.left)
+                .or((!plugins.is_running(name)).then_some(listed)),
         }
     }
 
@@ -130,15 +131,15 @@ impl Drivers {
         plugins: &Plugins,
         needed: impl Iterator<Item = &'a String>,
     ) -> Vec<api::Registration> {
-        let is_present = |(name, own): &(&String, &Driver)| {
-            own.is_registered || own.refusal.is_some() || plugins.of_driver(name).is_some()
+        let is_present = |(name, driver): &(&String, &Driver)| {
+            driver.is_registered || driver.refusal.is_some() || plugins.of_driver(name).is_some()
         };
         let needed = needed.filter(|name| !name.is_empty() && self.listed.is_some());
         let names: BTreeSet<&String> =
             self.by_name.iter().filter(is_present).map(|(name, _)| name).chain(needed).collect();
         let registration = |name: &String| api::Registration {
             driver: name.clone(),
-            registered: self.by_name.get(name).is_some_and(|own| own.is_registered),
+            registered: self.by_name.get(name).is_some_and(|driver| driver.is_registered),
         };
         names.into_iter().map(registration).collect()
     }

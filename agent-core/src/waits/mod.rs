@@ -59,7 +59,8 @@ impl Waits {
     pub fn handle_deadline(&mut self) -> Option<Due> {
         let due = self.timers.pop_due(self.now)?;
         if let Due::Pod(uid) = &due {
-            let waiting = self.pods.get(uid).filter(|it| it.pod.state == PodState::Waiting)?;
+            let waiting =
+                self.pods.get(uid).filter(|tracked| tracked.pod.state == PodState::Waiting)?;
             let wait = (waiting.since.age(self.now) / 3).clamp(POD_LOOKS.0, POD_LOOKS.1);
             self.timers.set(due.clone(), self.now + wait);
         }

@@ -76,8 +76,9 @@ impl Pods {
         }
         let before = self.by_uid.get(&pod.uid);
         let since = before.map_or(Since { at: now, before: age }, |before| before.since);
-        let changed =
-            before.filter(|own| own.pod.state == pod.state).map_or(now, |own| own.changed);
+        let changed = before
+            .filter(|before| before.pod.state == pod.state)
+            .map_or(now, |before| before.changed);
         self.by_uid.insert(pod.uid.clone(), Tracked { pod, since, changed });
         Some(since)
     }
@@ -85,10 +86,11 @@ impl Pods {
     /// Keeps those with a volume for which `is_mounted` holds at one of its targets.
     pub fn forget_gone(&mut self, now: Moment, is_mounted: impl Fn(&str) -> bool) {
         self.by_uid.retain(|uid, Tracked { pod, changed, .. }| {
-            let mut targets = pod.volumes().iter().flat_map(|own| kubelet::targets(uid, &own.name));
+            let mut targets =
+                pod.volumes().iter().flat_map(|volume| kubelet::targets(uid, &volume.name));
             pod.state != PodState::Gone
                 || now - *changed < KEEP_GONE
-                || targets.any(|own| is_mounted(&own))
+                || targets.any(|target| is_mounted(&target))
         });
     }
 
@@ -101,7 +103,7 @@ impl Pods {
     /// Those that need the volume most come first.
     fn using(&self, driver: &str, handle: &str) -> Vec<(&Tracked, &PodVolume)> {
         let of = |tracked| {
-            own_volume(tracked, |volume| {
+            volume_of(tracked, |volume| {
                 volume.handle == handle && volume.driver == driver && !handle.is_empty()
             })
         };
@@ -116,10 +118,11 @@ impl Pods {
     /// An in-tree PV whose CSI name is not known may still be a migrated one. If it is the only such PV
     /// that pods wait for, a call that fits no other is for it.
     fn waiting_for_untranslated(&self) -> Vec<(&Tracked, &PodVolume)> {
-        let waiting = self.by_uid.values().filter(|own| own.pod.state == PodState::Waiting);
-        let all = waiting.flat_map(|own| own.pod.volumes().iter().map(move |volume| (own, volume)));
+        let waiting = self.by_uid.values().filter(|tracked| tracked.pod.state == PodState::Waiting);
+        let all = waiting
+            .flat_map(|tracked| tracked.pod.volumes().iter().map(move |volume| (tracked, volume)));
         let users: Vec<_> =
-            all.filter(|(_, own)| own.driver.is_empty() && !own.is_in_tree).collect();
+            all.filter(|(_, volume)| volume.driver.is_empty() && !volume.is_in_tree).collect();
         let is_one = users.windows(2).all(|pair| pair[0].1.name == pair[1].1.name);
         if is_one { users } else { Vec::new() }
     }
@@ -135,7 +138,7 @@ impl Pods {
     pub fn of_key(&self, key: &Key) -> Vec<(&Tracked, &PodVolume)> {
         match self.by_uid.get(&key.workload) {
             Some(tracked) => {
-                own_volume(tracked, |volume| [&volume.handle, &volume.name].contains(&&key.volume))
+                volume_of(tracked, |volume| [&volume.handle, &volume.name].contains(&&key.volume))
                     .into_iter()
                     .collect()
             }
@@ -155,16 +158,16 @@ impl Pods {
             Some(tracked) => {
                 (volume.namespace, volume.pod) =
                     (tracked.pod.namespace.clone(), tracked.pod.name.clone());
-                own_volume(tracked, |own| own.name == volume.pv)
+                volume_of(tracked, |pod_volume| pod_volume.name == volume.pv)
             }
             None if volume.pod_uid.is_empty() => {
                 self.using(&volume.driver, &volume.id).into_iter().next()
             }
             None => None,
         };
-        if let Some((tracked, own)) = found {
-            let names = tracked.pod.names(own);
-            let (id, driver) = if volume.id.is_empty() && !own.handle.is_empty() {
+        if let Some((tracked, pod_volume)) = found {
+            let names = tracked.pod.names(pod_volume);
+            let (id, driver) = if volume.id.is_empty() && !pod_volume.handle.is_empty() {
                 (names.id.clone(), names.driver.clone())
             } else {
                 (volume.id.clone(), volume.driver.clone())
@@ -179,19 +182,20 @@ impl Pods {
         let users = self.of_key(key);
         let present = users.iter().filter(|(tracked, _)| tracked.pod.state != PodState::Gone);
         let mut targets: Vec<_> = present
-            .map(|(tracked, own)| (tracked.pod.object(), tracked.pod.names(own)))
+            .map(|(tracked, pod_volume)| (tracked.pod.object(), tracked.pod.names(pod_volume)))
             .take(MAX_TARGETS)
             .collect();
-        if let Some((tracked, own)) =
-            users.first().filter(|(_, own)| targets.is_empty() && !own.claim.is_empty())
+        if let Some((tracked, pod_volume)) = users
+            .first()
+            .filter(|(_, pod_volume)| targets.is_empty() && !pod_volume.claim.is_empty())
         {
             let claim = Object {
                 kind: ObjectKind::PersistentVolumeClaim,
-                name: own.claim.clone(),
-                uid: own.claim_uid.clone(),
+                name: pod_volume.claim.clone(),
+                uid: pod_volume.claim_uid.clone(),
                 ..tracked.pod.object()
             };
-            targets.push((claim, tracked.pod.names(own)));
+            targets.push((claim, tracked.pod.names(pod_volume)));
         }
         // An in-tree volume or a subPath has no claim of that name.
         if let Some(tracked) = self
@@ -219,7 +223,7 @@ impl Pods {
     }
 }
 
-fn own_volume(
+fn volume_of(
     tracked: &Tracked,
     wanted: impl Fn(&PodVolume) -> bool,
 ) -> Option<(&Tracked, &PodVolume)> {

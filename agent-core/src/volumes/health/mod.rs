@@ -71,8 +71,8 @@ impl Watched {
     pub fn subjects(&self) -> impl Iterator<Item = &str> {
         let layers = self.block.iter().flat_map(|block| &block.layers);
         let below = layers.flat_map(|layer| [&*layer.name, &*layer.number]);
-        let own = self.block.iter().map(|block| &*block.name).chain([&*self.mount.server]);
-        own.chain(below).filter(|name| !name.is_empty())
+        let top = self.block.iter().map(|block| &*block.name).chain([&*self.mount.server]);
+        top.chain(below).filter(|name| !name.is_empty())
     }
 
     pub fn abnormality(&self) -> Option<&Text> {
@@ -107,7 +107,8 @@ impl Watched {
 
     fn has_sleeper(&self, sleeper: &Sleeper) -> bool {
         // A filesystem's own threads are named like jbd2/sdc-8 and xfsaild/sdc.
-        let device = sleeper.holder.name.split_once('/').map(|(_, own)| own.trim_end_matches("-8"));
+        let device =
+            sleeper.holder.name.split_once('/').map(|(_, device)| device.trim_end_matches("-8"));
         sleeper.devices.contains(&self.mount.device_number)
             || self.block.as_ref().is_some_and(|block| device == Some(&block.name))
     }
@@ -181,7 +182,11 @@ impl Health {
     }
 
     pub fn keys_where(&self, wanted: impl Fn(&Watched) -> bool) -> Vec<Key> {
-        self.volumes.iter().filter(|(_, own)| wanted(own)).map(|(key, _)| key.clone()).collect()
+        self.volumes
+            .iter()
+            .filter(|(_, watched)| wanted(watched))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     /// Takes in a look that found the volume mounted by this operation. `is_new`: that has mounted
@@ -195,7 +200,7 @@ impl Health {
         now: Moment,
     ) {
         let (since, was_found) = (by.ended().unwrap_or(now), by.source == Source::Found);
-        let own = self.volumes.entry(by.use_key()).or_insert_with(|| Watched {
+        let watched = self.volumes.entry(by.use_key()).or_insert_with(|| Watched {
             since,
             was_found,
             ..Watched::default()
@@ -205,18 +210,21 @@ impl Health {
         let device = if is_unnamed { &by.volume.names.device } else { &mount.device };
         let block = facts.device(device).and_then(|device| device.block.as_ref());
         if is_new {
-            own.filesystem_bytes = block.map(|block| block.bytes);
+            watched.filesystem_bytes = block.map(|block| block.bytes);
         }
         // What a disk that has gone was called is still needed to find its lines.
-        own.block = block.cloned().or(own.block.take());
-        own.first_requests = own.first_requests.or(block.map(|block| block.requests));
-        (own.mount, own.checked) = (mount.clone(), now);
+        watched.block = block.cloned().or(watched.block.take());
+        watched.first_requests = watched.first_requests.or(block.map(|block| block.requests));
+        (watched.mount, watched.checked) = (mount.clone(), now);
         let is_down = block.is_some_and(|block| block.outage.is_some());
-        own.down_since = own.down_since.or(Some(now)).filter(|_| is_down);
-        let errors = own.subjects().flat_map(|name| self.troubles.of(name));
-        let last = errors.filter(|own| own.sign == Sign::TransferFailed).map(|own| own.last).max();
-        if own.requests_at_error.map(|(at, _)| at) != last {
-            own.requests_at_error = last.zip(block.map(|block| block.requests));
+        watched.down_since = watched.down_since.or(Some(now)).filter(|_| is_down);
+        let errors = watched.subjects().flat_map(|name| self.troubles.of(name));
+        let last = errors
+            .filter(|trouble| trouble.sign == Sign::TransferFailed)
+            .map(|trouble| trouble.last)
+            .max();
+        if watched.requests_at_error.map(|(at, _)| at) != last {
+            watched.requests_at_error = last.zip(block.map(|block| block.requests));
         }
     }
 
@@ -226,15 +234,14 @@ impl Health {
         self.troubles.take_in(at, evidence, forget_before);
         let mut keys = Vec::new();
         for (sign, name) in subjects(&evidence.signals) {
-            let about = self.keys_where(|own| match sign {
-                Sign::PathChanged => own.block.as_ref().is_some_and(|block| block.is_remote),
-                Sign::Evicted => own.mount.fstype == "ceph",
-                _ => own.subjects().any(|own| own == name),
+            let about = self.keys_where(|watched| match sign {
+                Sign::PathChanged => watched.block.as_ref().is_some_and(|block| block.is_remote),
+                Sign::Evicted => watched.mount.fstype == "ceph",
+                _ => watched.subjects().any(|subject| subject == name),
             });
             match sign {
-                Sign::HungTask => {
-                    self.suspect(&self.keys_where(|own| own.since <= at), Suspicion::HungTask)
-                }
+                Sign::HungTask => self
+                    .suspect(&self.keys_where(|watched| watched.since <= at), Suspicion::HungTask),
                 Sign::Resized => {
                     for key in &about {
                         self.resized(key, None, at);
@@ -248,8 +255,8 @@ impl Health {
     }
 
     pub fn resized(&mut self, key: &Key, bytes: Option<u64>, at: Moment) {
-        if let Some(own) = self.get_mut(key) {
-            (own.filesystem_bytes, own.resized) = (bytes, Some(at));
+        if let Some(watched) = self.get_mut(key) {
+            (watched.filesystem_bytes, watched.resized) = (bytes, Some(at));
         }
     }
 
@@ -261,19 +268,23 @@ impl Health {
         outcome: &Outcome,
         (statistics, error): (Option<Statistics>, Evidence),
     ) -> bool {
-        let Some(own) = self.get_mut(key) else { return false };
-        let state = |own: &Watched| {
-            (own.abnormality().cloned(), own.statistics_hang_since, own.statistics_failures.0)
+        let Some(watched) = self.get_mut(key) else { return false };
+        let state = |watched: &Watched| {
+            (
+                watched.abnormality().cloned(),
+                watched.statistics_hang_since,
+                watched.statistics_failures.0,
+            )
         };
-        let before = state(own);
+        let before = state(watched);
         match outcome {
             Outcome::Replied { code: Code::OK, .. } => {
                 let statistics = statistics.unwrap_or_default();
-                own.take_size_from(&statistics);
-                own.answered = Some(now);
-                (own.statistics, own.statistics_failures) =
+                watched.take_size_from(&statistics);
+                watched.answered = Some(now);
+                (watched.statistics, watched.statistics_failures) =
                     (Some((now, statistics)), Default::default());
-                own.statistics_hang_since = None;
+                watched.statistics_hang_since = None;
             }
             // These say that the plugin does not want the call, and nothing of the volume.
             Outcome::Replied {
@@ -281,60 +292,65 @@ impl Health {
                 ..
             } => {}
             Outcome::Replied { .. } => {
-                own.statistics_failures = (own.statistics_failures.0.saturating_add(1), error);
-                own.statistics_hang_since = None;
+                watched.statistics_failures =
+                    (watched.statistics_failures.0.saturating_add(1), error);
+                watched.statistics_hang_since = None;
             }
             Outcome::Abandoned { past_deadline: true } => self.statistics_hang(key, began),
             _ => {}
         }
-        self.get(key).is_some_and(|own| own.is_audited || state(own) != before)
+        self.get(key).is_some_and(|watched| watched.is_audited || state(watched) != before)
     }
 
     /// Returns whether that is news.
     pub fn health_reported(&mut self, key: &Key, abnormal: Option<Text>, now: Moment) -> bool {
-        let Some(own) = self.get_mut(key) else { return false };
-        own.answered = Some(now);
-        std::mem::replace(&mut own.ill_health, abnormal) != own.ill_health || own.is_audited
+        let Some(watched) = self.get_mut(key) else { return false };
+        watched.answered = Some(now);
+        std::mem::replace(&mut watched.ill_health, abnormal) != watched.ill_health
+            || watched.is_audited
     }
 
     pub fn statistics_hang(&mut self, key: &Key, began: Moment) {
-        if let Some(own) = self.get_mut(key) {
-            own.statistics_hang_since.get_or_insert(began);
+        if let Some(watched) = self.get_mut(key) {
+            watched.statistics_hang_since.get_or_insert(began);
             self.suspect(std::slice::from_ref(key), Suspicion::StatisticsHang);
         }
     }
 
     pub fn suspect(&mut self, keys: &[Key], why: Suspicion) {
         for key in keys {
-            if let Some(own) = self.volumes.get_mut(key) {
-                (own.suspicion, self.searches_left) = (own.suspicion.or(Some(why)), 2);
+            if let Some(watched) = self.volumes.get_mut(key) {
+                (watched.suspicion, self.searches_left) = (watched.suspicion.or(Some(why)), 2);
             }
         }
     }
 
     pub fn wants_sleepers(&self) -> bool {
-        self.searches_left > 0 || self.volumes.values().any(|own| own.sleeper.is_some())
+        self.searches_left > 0 || self.volumes.values().any(|watched| watched.sleeper.is_some())
     }
 
     /// Returns the volumes for which the search has changed something.
     pub fn sleepers_found(&mut self, found: Vec<Sleeper>) -> Vec<Key> {
         let before = std::mem::replace(&mut self.last_sleepers, found.clone());
         let mut stuck = BTreeMap::new();
-        for sleeper in found.into_iter().filter(|own| before.contains(own)) {
+        for sleeper in found.into_iter().filter(|sleeper| before.contains(sleeper)) {
             // One that has files on several volumes may be waiting for any of them.
-            if let [only] = &self.keys_where(|own| own.has_sleeper(&sleeper))[..] {
-                let is_kernels = |own: &Sleeper| own.devices.is_empty();
-                let known = stuck.remove(only).filter(|own| !is_kernels(own));
+            if let [only] = &self.keys_where(|watched| watched.has_sleeper(&sleeper))[..] {
+                let is_kernels = |known: &Sleeper| known.devices.is_empty();
+                let known = stuck.remove(only).filter(|known| !is_kernels(known));
                 stuck.insert(only.clone(), known.unwrap_or(sleeper));
             }
         }
         self.searches_left = self.searches_left.saturating_sub(1);
         let mut changed = Vec::new();
-        for (key, own) in self.volumes.iter_mut().filter(|(_, own)| own.suspicion.is_some()) {
+        for (key, watched) in
+            self.volumes.iter_mut().filter(|(_, watched)| watched.suspicion.is_some())
+        {
             let sleeper = stuck.remove(key);
-            changed.extend((sleeper.is_some() != own.sleeper.is_some()).then(|| key.clone()));
-            own.suspicion = own.suspicion.filter(|_| sleeper.is_some() || self.searches_left > 0);
-            own.sleeper = sleeper;
+            changed.extend((sleeper.is_some() != watched.sleeper.is_some()).then(|| key.clone()));
+            watched.suspicion =
+                watched.suspicion.filter(|_| sleeper.is_some() || self.searches_left > 0);
+            watched.sleeper = sleeper;
         }
         if !self.wants_sleepers() {
             self.last_sleepers.clear();
