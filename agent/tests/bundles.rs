@@ -6,7 +6,7 @@ use mountscope::bundle::Bundle;
 use mountscope_core::engine::Engine;
 use mountscope_core::input::journal::Entry;
 use mountscope_core::output::Output;
-use mountscope_core::{api, recording};
+use mountscope_core::{api, replay};
 use serde_json::{Value, json};
 
 /// Each event of a run, with the recording that its incident had by then.
@@ -26,7 +26,7 @@ fn explanations(run: &str) -> Vec<api::Explanation> {
         }
         _ => {}
     };
-    recording::replay_with(run.as_bytes(), with_journal, take).unwrap();
+    replay::replay_with(run.as_bytes(), with_journal, take).unwrap();
     let explanation = |event: api::Event| api::Explanation {
         recordings: Vec::from_iter(recordings.get(&event.incident).cloned()),
         events: vec![event],
@@ -126,7 +126,7 @@ fn no_bundle_of_the_corpus_shows_or_replays_a_step_that_timing_links() {
             let files = bundle(found);
             let mut events = vec![serde_json::from_str(&files["events.jsonl"]).unwrap()];
             for (_, text) in files.iter().filter(|(name, _)| name.ends_with(".recording")) {
-                recording::replay(text.as_bytes(), |event| events.push(event)).unwrap();
+                replay::replay(text.as_bytes(), |event| events.push(event)).unwrap();
             }
             let stray = events.iter().find(|event| is_by_timing(event));
             assert!(stray.is_none(), "{}: {:?}", file.display(), stray.map(|event| &event.steps));
