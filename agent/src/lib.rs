@@ -28,18 +28,12 @@ mod unix_grpc;
 #[cfg(node)]
 pub mod wire;
 
-/// Events, and the agent's gRPC API. These structs keep the fields that they were released with, so
-/// that code which names them all goes on compiling.
+/// Events, and the agent's gRPC API. Any release can add fields, so build and match the structs with `..`.
 #[allow(clippy::allow_attributes_without_reason, unused_qualifications, reason = "generated code")]
 pub mod api {
+    pub use mountscope_core::api::*;
+
     tonic::include_proto!("mountscope.v1");
-
-    /// The same with the fields that were added since. Any release can add more.
-    pub mod latest {
-        pub use mountscope_core::api::*;
-
-        include!(concat!(env!("OUT_DIR"), "/latest/mountscope.v1.rs"));
-    }
 }
 
 #[cfg(node)]

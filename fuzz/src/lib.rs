@@ -1,7 +1,7 @@
 //! What the targets share: the framing that a fuzzer would take hours to find, and the checks on
 //! events.
 
-use mountscope::api::latest::Event;
+use mountscope::api::Event;
 use mountscope::report::Format;
 use mountscope::report::text::Style;
 

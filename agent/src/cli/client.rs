@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tonic::transport::Channel;
 
-use crate::api::latest::agent_client::AgentClient;
+use crate::api::agent_client::AgentClient;
 use crate::unix_grpc;
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -14,7 +14,7 @@ use super::attachment_name;
 use super::client::Kubernetes;
 use super::inquiry::Inquirer;
 use super::node::{self, NodeWatch};
-use crate::api::latest::{self as api, Remaining};
+use crate::api::{self, Remaining};
 
 /// By driver and handle.
 #[derive(Default)]

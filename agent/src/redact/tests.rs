@@ -224,20 +224,3 @@ fn credentials_in_an_address_are_secret_and_the_rest_of_it_is_not() {
         assert_eq!(prose(&Redactor::default(), text), text);
     }
 }
-
-#[test]
-fn the_secrets_of_calls_that_are_not_decoded_are_learnt_too() {
-    for (method, number) in [("DeleteVolume", 2), ("CreateSnapshot", 3), ("ListSnapshots", 5)] {
-        let request = [&[number << 3 | 2, 11, 10, 1, b'k', 18, 6][..], b"hunter"].concat();
-        let mut redactor = Redactor::default();
-        crate::wire::messages::request(
-            &method.to_owned().into(),
-            &request,
-            &mut redactor,
-            PluginId(1),
-            Moment(0),
-        )
-        .unwrap();
-        assert_eq!(prose(&redactor, "no luck with hunter"), "no luck with <redacted>", "{method}");
-    }
-}

@@ -1,7 +1,5 @@
 //! Incidents to the outside. No reader, however slow, holds up the engine.
 
-#[cfg(node)]
-pub mod grpc;
 pub mod health;
 pub mod http;
 pub mod json;

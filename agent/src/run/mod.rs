@@ -2,6 +2,7 @@
 
 pub mod cluster;
 mod event_loop;
+mod grpc;
 mod inbox;
 mod looks;
 pub mod service;
@@ -22,6 +23,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::event_loop::EventLoop;
+use self::grpc::Api;
 use self::inbox::Message;
 use self::service::Service;
 use self::workers::Workers;
@@ -34,7 +36,6 @@ use crate::journal::{self, Journal};
 use crate::kernel::{Hooks, Kernel};
 use crate::node::daemons::Daemons;
 use crate::node::discovery::Places;
-use crate::report::grpc::{self, Api};
 use crate::report::recording::Recorder;
 use crate::report::{Asker, Format};
 

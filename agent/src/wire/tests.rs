@@ -1,6 +1,9 @@
+use mountscope_core::ids::PluginId;
+use mountscope_core::time::Moment;
 use proptest::prelude::*;
 
 use super::*;
+use crate::redact::Redactor;
 
 const STAGE: &str = "/csi.v1.Node/NodeStageVolume";
 
@@ -188,5 +191,16 @@ proptest! {
                 Rpc::Ended { stream, .. } => prop_assert!(open.remove(&stream)),
             }
         }
+    }
+}
+
+#[test]
+fn the_secrets_of_calls_that_are_not_decoded_are_learnt_too() {
+    for (method, number) in [("DeleteVolume", 2), ("CreateSnapshot", 3), ("ListSnapshots", 5)] {
+        let request = [&[number << 3 | 2, 11, 10, 1, b'k', 18, 6][..], b"hunter"].concat();
+        let (name, mut redactor) = (method.to_owned().into(), Redactor::default());
+        messages::request(&name, &request, &mut redactor, PluginId(1), Moment(0)).unwrap();
+        let shown = redactor.prose(b"no luck with hunter", 100).to_string();
+        assert_eq!(shown, "no luck with <redacted>", "{method}");
     }
 }

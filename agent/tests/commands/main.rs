@@ -109,21 +109,6 @@ fn why_tells_the_decisions_and_leaves_the_events_as_they_are() {
     assert_eq!(text(&replay(&sample()).stderr), "");
 }
 
-/// It names every field, so it stops compiling if the released struct gains one.
-#[test]
-fn a_program_written_for_the_released_event_reads_todays() {
-    let events = replay(&sample()).stdout;
-    let line = text(&events).lines().next().unwrap();
-    #[rustfmt::skip]
-    let mountscope::api::Event {
-        schema, time: _, node: _, incident: _, kind, cause: _, reason: _, operation: _, since: _,
-        attempts: _, summary: _, advice: _, volume: _, call: _, steps: _, steps_omitted: _,
-        incomplete: _, phase: _,
-    } = serde_json::from_str(line).unwrap();
-    assert!(line.contains("\"confidence\""), "{line}");
-    assert_eq!((schema, &*kind), (1, "failed"));
-}
-
 #[test]
 fn the_last_of_a_repeated_flag_counts() {
     let output = mountscope(&["replay", "-", "--output", "text", "-o", "json"], sample());

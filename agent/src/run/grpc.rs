@@ -18,13 +18,13 @@ use tokio_stream::wrappers::{BroadcastStream, UnixListenerStream};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
 
-use super::Query;
-use super::http::Sources;
-use crate::api::latest::{self as api, agent_server};
+use crate::api::{self, agent_server};
 use crate::cluster::drain;
 use crate::cluster::node::NodeWatch;
 use crate::journal::{Past, kernel_release};
 use crate::node::volumes;
+use crate::report::Query;
+use crate::report::http::Sources;
 
 const MAX_STREAMS: u32 = 16;
 
