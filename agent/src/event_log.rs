@@ -3,6 +3,7 @@
 //! No store's format is known here. Any JSON object in the input is searched for events, also in
 //! its strings, and one that is too large is searched piece by piece.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use k8s_openapi::jiff::Timestamp;
@@ -55,6 +56,30 @@ fn in_utc(time: &str) -> Option<String> {
     time.parse().ok().map(event_time)
 }
 
+/// The braces of one text that are known to begin no object, each by the number of bytes from it
+/// to the text's end. Parsing again from each brace of `{"a":{"a":…` would take quadratic time.
+#[derive(Default)]
+struct Unclosed(BTreeSet<usize>);
+
+impl Unclosed {
+    /// `parsed` is JSON up to where that failed. It begins `left` bytes before the text's end.
+    fn note(&mut self, parsed: &[u8], left: usize) {
+        let (mut open, mut in_string, mut bytes) = (Vec::new(), false, parsed.iter().enumerate());
+        while let Some((at, byte)) = bytes.next() {
+            match (byte, in_string) {
+                (b'"', _) => in_string = !in_string,
+                (b'\\', true) => _ = bytes.next(),
+                (b'{', false) => open.push(at),
+                (b'}', false) => _ = open.pop(),
+                _ => {}
+            }
+        }
+        // One that is near the end may have been cut by the window, and gets its own try.
+        let certain = open.into_iter().filter(|at| (1..parsed.len() / 2).contains(at));
+        self.0.extend(certain.map(|at| left - at));
+    }
+}
+
 struct Scanner<Take> {
     take: Take,
     tally: Tally,
@@ -103,34 +128,43 @@ impl<Take: FnMut(Found)> Scanner<Take> {
     }
 
     fn text(&mut self, text: &[u8], stamp: Option<&str>) -> Result<(), Fault> {
-        let mut done = 0;
+        let (mut done, mut unclosed) = (0, Unclosed::default());
         while let Some(skipped) = memchr(b'{', &text[done..]) {
             done += skipped;
-            done += self.json(&text[done..], stamp)?.unwrap_or(1);
+            done += self.json(&text[done..], stamp, &mut unclosed)?.unwrap_or(1);
         }
         Ok(())
     }
 
     /// Takes the JSON value that the text begins with, and returns its length.
-    fn json(&mut self, text: &[u8], stamp: Option<&str>) -> Result<Option<usize>, Fault> {
+    fn json(
+        &mut self,
+        rest: &[u8],
+        stamp: Option<&str>,
+        unclosed: &mut Unclosed,
+    ) -> Result<Option<usize>, Fault> {
+        let text = &rest[..rest.len().min(WINDOW)];
         if text.starts_with(MAGIC) {
             return Err(Fault::Recording);
         }
         let is_plain_event = text.starts_with(br#"{"schema""#);
+        if unclosed.0.remove(&rest.len()) {
+            self.note_damage(is_plain_event);
+            return Ok(None);
+        }
         if is_plain_event
-            && let Some((event, len)) = first::<api::Event>(text)
+            && let Ok((event, len)) = first::<api::Event>(text)
             && self.event(event, stamp)
         {
             return Ok(Some(len));
         }
-        let Some((IgnoredAny, len)) = first(text) else {
-            if is_plain_event {
-                self.tally.damaged += 1;
-                if self.tally.damaged == 1 {
-                    self.tally.first_damaged_line = self.tally.lines + 1;
-                }
+        let len = match first(text) {
+            Ok((IgnoredAny, len)) => len,
+            Err(parsed) => {
+                unclosed.note(&text[..parsed], rest.len());
+                self.note_damage(is_plain_event);
+                return Ok(None);
             }
-            return Ok(None);
         };
         let may_have_event = ["schema", "mountscope_journal", "115,99,104,101,109,97"]
             .iter()
@@ -141,6 +175,13 @@ impl<Take: FnMut(Found)> Scanner<Take> {
         Ok(Some(len))
     }
 
+    fn note_damage(&mut self, is_event: bool) {
+        self.tally.damaged += usize::from(is_event);
+        if is_event && self.tally.damaged == 1 {
+            self.tally.first_damaged_line = self.tally.lines + 1;
+        }
+    }
+
     fn passed(&mut self, text: &[u8]) -> Result<(), Fault> {
         let breaks = memchr_iter(b'\n', text).count();
         self.tally.lines += breaks;
@@ -149,9 +190,16 @@ impl<Take: FnMut(Found)> Scanner<Take> {
     }
 }
 
-fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Option<(T, usize)> {
+/// The value that the text begins with and its length, or how far it could be parsed.
+fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<(T, usize), usize> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter();
-    Some((values.next()?.ok()?, values.byte_offset()))
+    match values.next().ok_or(0_usize)? {
+        Ok(value) => Ok((value, values.byte_offset())),
+        Err(error) => {
+            let lines = memchr_iter(b'\n', text).take(error.line().saturating_sub(1));
+            Err((lines.last().map_or(0, |end| end + 1) + error.column()).min(text.len()))
+        }
+    }
 }
 
 pub fn scan(mut from: impl Read, take: impl FnMut(Found)) -> Result<Tally, Fault> {
@@ -164,6 +212,7 @@ pub fn scan(mut from: impl Read, take: impl FnMut(Found)) -> Result<Tally, Fault
         scanner.tally.cut_short = read.err();
         // Whatever begins before this has a whole window after it.
         let (end, mut done) = (if is_last { buffer.len() } else { WINDOW }, 0);
+        let mut unclosed = Unclosed::default();
         while done < end {
             let Some(brace) = memchr(b'{', &buffer[done..end]).map(|at| done + at) else {
                 // A quote before the next window's brace belongs to it.
@@ -173,11 +222,14 @@ pub fn scan(mut from: impl Read, take: impl FnMut(Found)) -> Result<Tally, Fault
                 break;
             };
             // An event that is a string in a wrapper too large to be parsed whole.
-            let is_quoted = brace > done && buffer[brace - 1..].starts_with(br#""{\""#);
+            let is_quoted = brace > done
+                && buffer[brace - 1..].starts_with(br#""{\""#)
+                && !buffer[..brace - 1].ends_with(b"\\");
             let start = brace - usize::from(is_quoted);
             scanner.passed(&buffer[done..start])?;
-            let window = &buffer[start..buffer.len().min(start + WINDOW)];
-            done = scanner.json(window, None)?.map_or(brace + 1, |len| start + len);
+            done = scanner
+                .json(&buffer[start..], None, &mut unclosed)?
+                .map_or(brace + 1, |len| start + len);
             scanner.passed(&buffer[start..done])?;
         }
         buffer.drain(..done);
@@ -203,6 +255,22 @@ mod tests {
             let whole = json!({"data": {"values": vec![item; 2500]}}).to_string();
             assert!(whole.len() > WINDOW * 2);
             assert_eq!(scan(whole.as_bytes(), drop).unwrap().events, 2500);
+        }
+    }
+
+    /// In quadratic time this would take many minutes.
+    #[test]
+    fn events_are_found_among_unclosed_braces_and_quotes() {
+        let event = r#"{"schema":1,"kind":"failed"}"#;
+        for opening in
+            [r#"{"a":"#, "{\"a\":\n[", r#"{"schema":1,"a":"#, r#"{\""#, r#"{":":"{","a":"#]
+        {
+            let run = opening.repeat(200_000 / opening.len());
+            let log = format!(
+                "{run}{event},\"b\":{run}\n{event}\n{}\n",
+                json!({"log": run.clone() + event})
+            );
+            assert_eq!(scan(log.as_bytes(), drop).unwrap().events, 3, "{opening}");
         }
     }
 
