@@ -6,9 +6,6 @@
 {{- if lt (include "mountscope.seconds" $settings.grace | int) (include "mountscope.seconds" $settings.interval | mul 2) -}}
   {{- fail "alerts.grace must be at least twice alerts.interval" -}}
 {{- end -}}
-{{- /* helm upgrade --reuse-values brings no default for a value that the earlier chart lacked. */ -}}
-{{- $_ := set $settings.hold "use" ($settings.hold.use | default "1m") -}}
-{{- $_ := set $settings "newFailureGap" ($settings.newFailureGap | default "10m") -}}
 {{- range $class := list "attach" "provision" -}}
   {{- if lt (get $settings.hold $class | include "mountscope.seconds" | int) (include "mountscope.seconds" $settings.hold.mount | int) -}}
     {{- $_ := set $settings.hold $class $settings.hold.mount -}}

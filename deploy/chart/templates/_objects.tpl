@@ -1,8 +1,5 @@
 {{/*
 What the Kubernetes objects share. Those that take a list want (list $ COMPONENT).
-
-`helm upgrade --reuse-values` brings no default for a value that the earlier chart lacked, so such
-values are read with `dig`.
 */}}
 
 {{- define "mountscope.name" -}}
@@ -42,14 +39,14 @@ labels:
 {{- end -}}
 
 {{- define "mountscope.isOpenShift" -}}
-{{- $enabled := dig "openshift" "enabled" "auto" .Values.AsMap -}}
+{{- $enabled := .Values.openshift.enabled -}}
 {{- if eq (toString $enabled) "auto" | ternary (.Capabilities.APIVersions.Has "security.openshift.io/v1") $enabled }}yes{{ end -}}
 {{- end -}}
 
 {{- define "mountscope.accountName" -}}
-{{- $given := (first .).Values.serviceAccount | default dict -}}
+{{- $given := (first .).Values.serviceAccount -}}
 {{- $own := eq (last .) "agent" | ternary $given.name (eq (last .) "cluster" | ternary $given.clusterName "") -}}
-{{- if dig "create" true $given -}}
+{{- if $given.create -}}
   {{- $own | default (printf "%s-%s" (include "mountscope.name" (first .)) (last .)) -}}
 {{- else -}}
   {{- $own | default $given.name | default "default" -}}
@@ -61,7 +58,7 @@ labels:
 {{- $root := first . -}}
 {{- $name := printf "%s-%s" (include "mountscope.name" $root) (last .) -}}
 {{- $account := include "mountscope.accountName" . | quote -}}
-{{- if dig "serviceAccount" "create" true $root.Values.AsMap }}
+{{- if $root.Values.serviceAccount.create }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -70,12 +67,12 @@ metadata:
   namespace: {{ $root.Release.Namespace | quote }}
   labels:
     {{- include "mountscope.labels" . | nindent 4 }}
-  {{- with dig "serviceAccount" "annotations" dict $root.Values.AsMap }}
+  {{- with $root.Values.serviceAccount.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
-{{- if dig "rbac" "create" true $root.Values.AsMap }}
+{{- if $root.Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

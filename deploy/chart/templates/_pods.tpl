@@ -18,7 +18,7 @@ annotations:
 {{- $values := eq (last .) "agent" | ternary $root.Values.agent $root.Values.cluster -}}
 serviceAccountName: {{ include "mountscope.accountName" . | quote }}
 enableServiceLinks: false
-{{- with concat ($root.Values.image.pullSecrets | default list) (dig "global" "imagePullSecrets" list $root.Values.AsMap | default list) }}
+{{- with concat ($root.Values.image.pullSecrets | default list) ($root.Values.global.imagePullSecrets | default list) }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ if kindIs "map" . }}{{ quote .name }}{{ else }}{{ quote . }}{{ end }}
@@ -63,7 +63,7 @@ securityContext:
 {{- if regexMatch "@|:[^/]*$" $repository -}}
   {{- fail "image.repository takes no tag or digest: put that in image.tag or image.digest" -}}
 {{- end -}}
-{{- with dig "global" "imageRegistry" "" .Values.AsMap -}}
+{{- with .Values.global.imageRegistry -}}
   {{- $repository = print (trimSuffix "/" .) "/" (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") -}}
 {{- end -}}
 {{- $version := empty $image.digest | ternary (print ":" ($image.tag | default .Chart.AppVersion)) (print "@" $image.digest) -}}

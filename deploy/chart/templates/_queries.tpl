@@ -14,8 +14,8 @@ kind=~"failed|stalled", cause!="volume_abnormal"
 {{- end -}}
 
 {{/*
-The open incidents that fit MATCHERS, less those that the gauge PART counts. An agent that does not
-export that gauge, as the first release does not, has all of them counted. Takes (list PART MATCHERS).
+The open incidents that fit MATCHERS, less those that the gauge PART counts. That gauge has no series
+where it would be 0. Takes (list PART MATCHERS).
 */}}
 {{- define "mountscope.openLess" -}}
 {{- $open := printf "mountscope_incidents_open{%s}" (last .) -}}

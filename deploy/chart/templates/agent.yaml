@@ -3,7 +3,7 @@
 {{- if and (contains "--socket" $extra) (not (contains "--kubelet-root" $extra)) -}}
   {{- fail "--socket in agent.extraArgs turns discovery off: use --extra-socket, or add --kubelet-root=DIR" -}}
 {{- end -}}
-{{- $stateDir := dig "stateDir" "/var/lib/mountscope" .Values.agent -}}
+{{- $stateDir := .Values.agent.stateDir -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

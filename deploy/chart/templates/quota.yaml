@@ -3,7 +3,7 @@
 {{- range list .Values.agent.priorityClassName .Values.cluster.priorityClassName | compact | uniq }}
   {{- if hasPrefix "system-" . }}{{ $classes = append $classes . }}{{ end }}
 {{- end }}
-{{- if and $classes (ne .Release.Namespace "kube-system") (dig "resourceQuota" "enabled" true .Values.AsMap) }}
+{{- if and $classes (ne .Release.Namespace "kube-system") .Values.resourceQuota.enabled }}
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -2,6 +2,6 @@
 {{- if .Values.cluster.enabled }}
 {{ include "mountscope.account" (list . "cluster") }}
 {{- end }}
-{{- if dig "test" "enabled" true .Values.AsMap }}
+{{- if .Values.test.enabled }}
 {{ include "mountscope.account" (list . "test") }}
 {{- end }}

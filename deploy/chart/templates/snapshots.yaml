@@ -1,5 +1,5 @@
 {{- /* Who may write the snapshots, and how the laptop commands find them. */ -}}
-{{- if dig "rbac" "create" true .Values.AsMap }}
+{{- if .Values.rbac.create }}
 {{- $name := include "mountscope.name" . }}
 {{- range .Values.cluster.enabled | ternary (list "agent" "cluster") (list "agent") }}
 ---
@@ -20,7 +20,7 @@ subjects:
 {{- end }}
 
 {{- /* An account that the chart did not make may have other work to do. */}}
-{{- if and (dig "serviceAccount" "create" true .Values.AsMap) (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- if and .Values.serviceAccount.create (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
 {{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "mountscope.accountName" (list . "agent")) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,4 +1,4 @@
-{{- if dig "test" "enabled" true .Values.AsMap }}
+{{- if .Values.test.enabled }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -13,7 +13,7 @@ spec:
       args:
         - agents
         - --agent-namespace={{ .Release.Namespace }}
-        - --wait={{ dig "test" "wait" "2m" .Values.AsMap }}
+        - --wait={{ .Values.test.wait }}
         {{- if include "mountscope.discovers" . }}
         - --check-alerts
         {{- /* Also under `auto`, which made nothing if the operator came later or Helm saw no cluster. */}}

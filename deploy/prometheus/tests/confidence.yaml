@@ -31,7 +31,7 @@ tests:
         eval_time: 32m
         exp_samples: []
 
-  - name: a page counts the confirmed incidents, and those of an agent that gives no confidence
+  - name: a page counts the confirmed incidents, also on a node that has no unconfirmed one
     interval: 1m
     input_series:
       - series: 'up{job="mountscope", instance="a", node="a"}'
@@ -44,7 +44,7 @@ tests:
         values: 4+0x10
       - series: 'mountscope_incidents_unconfirmed{instance="b", node="b", driver="disk", kind="warning", cause="formatted_after_failed_probe"}'
         values: 4+0x10
-      - series: 'mountscope_incidents_open{instance="older", node="c", driver="disk", kind="failed", cause="mount_missing"}'
+      - series: 'mountscope_incidents_open{instance="c", node="c", driver="disk", kind="failed", cause="mount_missing"}'
         values: 1+0x10
       - series: 'mountscope_incidents_open{instance="a", node="a", driver="share", kind="failed", cause="mount_missing"}'
         values: 1+0x10

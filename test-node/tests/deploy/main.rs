@@ -78,7 +78,7 @@ fn a_strict_cluster_of_two_nodes_takes_the_chart() -> Result<()> {
         |lab| TwoNodes::start(lab),
         &[
             &[&two_nodes::with_no_agent_nothing_is_healthy],
-            &[&two_nodes::the_released_chart_gets_no_agent_and_an_upgrade_fixes_that],
+            &[&two_nodes::the_agents_start_only_once_the_chart_has_its_quota],
             &[
                 &two_nodes::a_healthy_move_is_quiet,
                 &two_nodes::every_setting_gives_objects_that_kubernetes_takes,

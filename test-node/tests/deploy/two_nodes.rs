@@ -15,7 +15,6 @@ use crate::rig::{NAMESPACE, blank_volume, helm, workload};
 use crate::{DEPLOY, REPOSITORY, image_archive};
 
 const DRIVER: &str = "moving.example.org";
-const RELEASED_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/mountscope-0.1.0.tgz");
 const BOTH_READY: &str = "2 of the 2 nodes";
 
 pub struct TwoNodes {
@@ -71,20 +70,19 @@ pub fn with_no_agent_nothing_is_healthy(rig: &TwoNodes) -> Result<()> {
     cluster.kubectl(&["delete", "volumeattachments", "--all"]).map(drop)
 }
 
-pub fn the_released_chart_gets_no_agent_and_an_upgrade_fixes_that(rig: &TwoNodes) -> Result<()> {
+pub fn the_agents_start_only_once_the_chart_has_its_quota(rig: &TwoNodes) -> Result<()> {
     rig.cluster.tenant(NAMESPACE)?;
-    rig.cluster.tag_image(
-        &format!("{REPOSITORY}:{}", env!("CARGO_PKG_VERSION")),
-        &format!("{REPOSITORY}:0.1.0"),
-    )?;
-    let values =
-        format!("--set=image.repository={REPOSITORY},agent.stallAfter=15s,cluster.stallAfter=30s");
-    helm(&rig.cluster, &["install", NAMESPACE, RELEASED_CHART, &values])?;
+    let values = format!(
+        "--set=image.repository={REPOSITORY},resourceQuota.enabled=false,agent.stallAfter=15s,cluster.stallAfter=30s"
+    );
+    helm(&rig.cluster, &["install", NAMESPACE, &format!("{DEPLOY}/chart"), &values])?;
     rig.await_refusal("insufficient quota")?;
 
     // Only `cluster` knows which node has a volume, so it must outlast the node that is lost.
     let host = "kubernetes\\.io/hostname";
-    rig.upgrade(&format!("commonLabels.team=storage,cluster.nodeSelector.{host}={NODE}"))?;
+    rig.upgrade(&format!(
+        "resourceQuota.enabled=true,commonLabels.team=storage,cluster.nodeSelector.{host}={NODE}"
+    ))?;
     let (has_passed, said) = rig.helm_test()?;
     ensure!(has_passed && said.contains(BOTH_READY), "{said}");
     ensure!(said.contains("no Prometheus object"), "{said}");
