@@ -148,6 +148,7 @@ impl Engine {
         match what {
             Tick => {}
             Clock { unix_nanos } => incidents.handle_clock(Calendar { at, unix_nanos }),
+            Resumed { last_sequence } => incidents.resume_after(last_sequence),
             Restored { incident, has_rebooted } => journal::restore(node, *incident, has_rebooted),
             Answered { subject, facts } => Self::route_answer(node, subject, *facts),
             Lost { loss: Loss::KernelLog } => volumes.handle_lost_lines(),
@@ -308,11 +309,6 @@ impl Engine {
     /// Before the agent exits: gives the journal every format, and each incident as it is now.
     pub fn save_all(&mut self) {
         formats::save_unclaimed(&mut self.node, true);
-        self.save_incidents();
-    }
-
-    /// For a journal that has lost some.
-    pub fn save_incidents(&mut self) {
         self.node.incidents.save_all();
     }
 

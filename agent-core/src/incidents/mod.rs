@@ -195,7 +195,15 @@ impl Incidents {
         }
     }
 
-    /// It follows the wall clock so that it also rises across a restart, but never steps back with it.
+    pub fn last_sequence(&self) -> u64 {
+        self.last_sequence
+    }
+
+    pub(crate) fn resume_after(&mut self, sequence: u64) {
+        self.last_sequence = self.last_sequence.max(sequence);
+    }
+
+    /// It follows the wall clock so that it rises even where there is no journal, but never steps back with it.
     fn next_sequence(&mut self, now: Moment) -> u64 {
         self.last_sequence =
             self.last_sequence.saturating_add(1).max(self.calendar.unix_micros(now));
@@ -367,7 +375,7 @@ impl Incidents {
     pub(crate) fn restore(&mut self, saved: &OpenIncident, now: Moment) -> Option<Cause> {
         let mut incident = Incident::restore(saved, &self.calendar, now)?;
         let (key, cause) = (saved.key.clone(), incident.cause);
-        self.last_sequence = self.last_sequence.max(incident.event.sequence);
+        self.resume_after(incident.event.sequence);
         if saved.has_lapsed {
             incident.doubt = "nothing has shown it to be over";
             incident.posted = saved.targets.iter().map(|target| (target.clone(), now)).collect();

@@ -50,6 +50,10 @@ pub enum Entry {
         event: api::Event,
     },
     Recording(Recording),
+    /// The greatest `sequence` that any event has had.
+    Sequence {
+        last: u64,
+    },
 }
 
 /// All that a later run of the agent needs to go on with an incident.
@@ -112,7 +116,7 @@ impl Entry {
             | Self::Checked { event }
             | Self::Formatting { event }
             | Self::Formatted { event } => Some(event),
-            Self::Recording(_) => None,
+            Self::Recording(_) | Self::Sequence { .. } => None,
         }
     }
 
@@ -121,6 +125,7 @@ impl Entry {
         const WITHHELD: &str = "The details are withheld, because they were recorded before --evidence minimal was set.";
         let event = match &mut self {
             Self::Recording(_) => return None,
+            Self::Sequence { .. } => return Some(self),
             Self::Open(open) => {
                 (open.for_tenant, open.event.summary) = (WITHHELD.to_owned(), WITHHELD.to_owned());
                 for path in &mut open.paths {

@@ -19,10 +19,11 @@ pub enum Loss {
     Recording,
     KubernetesEvent,
     Journal,
+    JournalDamage,
 }
 
 impl Loss {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Ring,
         Self::NodeQuota,
         Self::Unreadable,
@@ -37,6 +38,7 @@ impl Loss {
         Self::Recording,
         Self::KubernetesEvent,
         Self::Journal,
+        Self::JournalDamage,
     ];
 
     /// The label, and what was missed.
@@ -52,12 +54,13 @@ impl Loss {
             Self::Connection => ("connection", "connections that could not be decoded"),
             Self::Message => ("message", "requests that were too large, compressed or malformed"),
             Self::KernelLog => ("kernel_log", "lines of the kernel's log"),
-            Self::Table => ("table", "entries of the agent's full tables"),
+            Self::Table => ("table", "entries of the agent's full tables and queues"),
             Self::Survey => ("survey", "checks of the node that timed out and were repeated"),
             Self::Stdout => ("stdout", "events that stdout did not take"),
             Self::Recording => ("recording", "observations that were not recorded"),
             Self::KubernetesEvent => ("kubernetes_event", "Kubernetes Events that were not posted"),
             Self::Journal => ("journal", "lines of the journal that were not written"),
+            Self::JournalDamage => ("journal_damage", "lines of the journal that were damaged"),
         }
     }
 

@@ -154,6 +154,10 @@ pub enum Observation {
     DriversListed {
         drivers: Vec<String>,
     },
+    /// The greatest `sequence` that an earlier run of the agent gave an event.
+    Resumed {
+        last_sequence: u64,
+    },
     /// The journal has an incident that an earlier run of the agent left open.
     Restored {
         incident: Box<OpenIncident>,

@@ -2,80 +2,34 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use mountscope_core::input::journal::{Entry, FORMAT, Line};
+use mountscope_core::input::journal::{Entry, Line};
 use nix::libc::O_NOFOLLOW;
-use serde::Deserialize;
 
-use crate::report::json;
+use super::line::{self, Head};
 
 // With the older generations and the copy made while compacting, these add up to 58 MiB.
 pub const HISTORY: (&str, u64) = ("history.jsonl", 16 << 20);
 pub const FORMATS: (&str, u64) = ("formats.jsonl", 4 << 20);
-const INCIDENTS: (&str, u64) = ("incidents.jsonl", 12 << 20);
-const MAX_UNSAVED_BYTES: usize = 1 << 20;
-const MAX_OPEN_BYTES: u64 = INCIDENTS.1 / 2;
+pub const INCIDENTS: (&str, u64) = ("incidents.jsonl", 12 << 20);
+pub const MAX_OPEN_BYTES: u64 = INCIDENTS.1 / 2;
 /// Beyond this, an open incident is saved without its steps.
 const MAX_OPEN_BYTES_WITH_STEPS: u64 = 3 << 20;
-pub const MAX_LINE_BYTES: usize = 1 << 20;
-
-/// Enough of a line to tell where it belongs.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Head {
-    pub is: String,
-    incident: String,
-    pub event: EventHead,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct EventHead {
-    incident: String,
-    pub operation: String,
-}
-
-impl Head {
-    pub fn of(line: &[u8]) -> Self {
-        serde_json::from_slice(line).unwrap_or_default()
-    }
-
-    pub fn incident(&self) -> &str {
-        if self.incident.is_empty() { &self.event.incident } else { &self.incident }
-    }
-}
-
-/// `None` for a line that is damaged, or that only a later release can read.
-pub fn parse(line: &[u8]) -> Option<Line> {
-    serde_json::from_slice(line).ok().filter(|own: &Line| own.mountscope_journal <= FORMAT)
-}
+/// The latest `sequence` line is kept as an open incident's is, under an id that none has.
+pub const SEQUENCE: &str = "";
 
 fn older(path: &Path) -> PathBuf {
     path.with_added_extension("1")
 }
 
-/// Gives each line with its offset. It stops at an error, and skips a line that is too long.
-fn lines_of(file: impl Read, mut take: impl FnMut(u64, &[u8])) {
-    let (mut file, mut line, mut offset) = (BufReader::new(file), Vec::new(), 0);
-    while let Ok(len @ 1..) = file.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)
-    {
-        if line.ends_with(b"\n") {
-            take(offset, &line);
-        }
-        offset += len as u64;
-        line.clear();
-    }
-}
-
-/// The lines of both generations of a file, oldest first.
-pub fn read(directory: &Path, (name, limit): (&str, u64), mut take: impl FnMut(&[u8])) {
+/// Gives the whole lines of both generations of a file, oldest first. Returns how many are damaged.
+pub fn read(directory: &Path, (name, limit): (&str, u64), mut take: impl FnMut(&[u8])) -> u64 {
     let path = directory.join(name);
-    for file in [older(&path), path].map(File::open).into_iter().flatten() {
-        lines_of(file.take(limit), |_, line| take(line));
-    }
+    let files = [older(&path), path].map(File::open).into_iter().flatten();
+    files.map(|file| line::read_all(file.take(limit), |_, line| take(line)).damaged_lines).sum()
 }
 
 fn create(path: &Path) -> io::Result<File> {
@@ -96,7 +50,7 @@ struct Log {
     limit: u64,
     file: File,
     len: u64,
-    /// The last line was cut off, and the next must not be joined to it.
+    /// The last line has no line break, and the next must not be joined to it.
     is_torn: bool,
 }
 
@@ -108,6 +62,17 @@ impl Log {
             file.read_exact_at(&mut last, len - 1)?;
         }
         Ok(Self { path, limit, file, len, is_torn: last != *b"\n" })
+    }
+
+    /// Gives each whole line with its offset, and returns how many are damaged.
+    fn recover(&mut self, take: impl FnMut(u64, &[u8])) -> io::Result<u64> {
+        let flaws = line::read_all(File::open(&self.path)?.take(self.limit), take);
+        // With other lines after it, what a kill has cut off would count as damage.
+        if let Some((offset, _)) = flaws.cut_off.filter(|(offset, len)| offset + len == self.len) {
+            self.file.set_len(offset)?;
+            *self = Self::open(self.path.clone(), self.limit)?;
+        }
+        Ok(flaws.damaged_lines)
     }
 
     fn has_room_for(&self, line: &[u8]) -> bool {
@@ -142,13 +107,18 @@ pub struct Files {
     /// The offset and length of each open incident's latest line.
     open: BTreeMap<String, (u64, usize)>,
     open_bytes: u64,
-    /// The end of an incident could not be written, so the file still shows it as open.
+    /// The file has damage, or still shows as open an incident whose end could not be written.
     is_outdated: bool,
-    /// Open incidents that could not be written. One that does not change is not sent again.
-    unsaved: BTreeMap<String, Vec<u8>>,
     history: Log,
     formats: Log,
     _lock: File,
+}
+
+/// What the files held when they were opened.
+#[derive(Default)]
+pub struct Recovered {
+    pub damaged_lines: u64,
+    pub last_sequence: u64,
 }
 
 const LOCK: &str = "lock";
@@ -159,7 +129,7 @@ pub fn is_in_use(directory: &Path) -> bool {
 }
 
 impl Files {
-    pub fn open(directory: &Path) -> io::Result<Self> {
+    pub fn open(directory: &Path) -> io::Result<(Self, Recovered)> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         // kubelet creates a hostPath that all can read. A directory that has other uses is left as it is.
         if fs::read_dir(directory)?.next().is_none() {
@@ -176,20 +146,48 @@ impl Files {
             open: BTreeMap::new(),
             open_bytes: 0,
             is_outdated: false,
-            unsaved: BTreeMap::new(),
             history: open(HISTORY)?,
             formats: open(FORMATS)?,
             _lock: lock,
         };
-        lines_of(File::open(&files.incidents.path)?.take(INCIDENTS.1), |offset, line| {
+        let recovered = files.recover()?;
+        Ok((files, recovered))
+    }
+
+    fn recover(&mut self) -> io::Result<Recovered> {
+        let (mut open, mut last_sequence) = (BTreeMap::new(), 0);
+        let mut damaged_lines = self.incidents.recover(|offset, line| {
             let head = Head::of(line);
+            last_sequence = head.sequence().max(last_sequence);
+            let latest = (head.sequence(), (offset, line.len()));
             match &*head.is {
-                "open" => files.note(head.incident(), Some((offset, line.len()))),
-                "resolved" => files.note(head.incident(), None),
+                "open" => _ = open.insert(head.incident().to_owned(), latest),
+                "sequence" => _ = open.insert(SEQUENCE.to_owned(), latest),
+                "resolved" => _ = open.remove(head.incident()),
                 _ => {}
             }
-        });
-        Ok(files)
+        })?;
+        self.is_outdated = damaged_lines > 0;
+        // A damaged line may have been an end, of which the history has a copy.
+        let mut take_copy = |_, line: &[u8]| {
+            if !self.is_outdated {
+                return;
+            }
+            let head = Head::of(line);
+            last_sequence = head.sequence().max(last_sequence);
+            let is_later = open.get(head.incident()).is_some_and(|(at, _)| *at < head.sequence());
+            if head.is == "resolved" && is_later {
+                open.remove(head.incident());
+            }
+        };
+        for log in [&mut self.history, &mut self.formats] {
+            if let Ok(file) = File::open(older(&log.path)) {
+                damaged_lines += line::read_all(file.take(log.limit), &mut take_copy).damaged_lines;
+            }
+            damaged_lines += log.recover(&mut take_copy)?;
+        }
+        open.into_iter().for_each(|(incident, (_, place))| self.note(&incident, Some(place)));
+        Ok(Recovered { damaged_lines, last_sequence })
     }
 
     fn note(&mut self, incident: &str, place: Option<(u64, usize)>) {
@@ -206,7 +204,9 @@ impl Files {
     }
 
     pub fn open_incidents(&self) -> impl Iterator<Item = Line> {
-        self.open.values().filter_map(|place| parse(&self.line_at(*place).ok()?))
+        let lines =
+            self.open.values().filter_map(|place| line::decode(&self.line_at(*place).ok()?));
+        lines.filter(|line| matches!(line.entry, Entry::Open(_)))
     }
 
     /// Replaces the file with one that has only the open incidents' latest lines.
@@ -242,134 +242,42 @@ impl Files {
         self.incidents.append(line)
     }
 
-    fn save_open(&mut self, incident: &str, line: &[u8]) -> io::Result<()> {
-        let mut bare = (self.open_bytes > MAX_OPEN_BYTES_WITH_STEPS).then(|| parse(line)).flatten();
+    /// Returns false if more incidents are open than there is room for.
+    pub fn save_open(&mut self, incident: &str, line: &[u8]) -> io::Result<bool> {
+        let is_crowded = self.open_bytes > MAX_OPEN_BYTES_WITH_STEPS;
+        let mut bare = is_crowded.then(|| line::decode(line)).flatten();
         if let Some(Line { entry: Entry::Open(open), .. }) = &mut bare {
             open.event.steps_omitted += std::mem::take(&mut open.event.steps).len() as u32;
         }
-        let bare = bare.map(|own| json::line(&own));
-        let line = bare.as_ref().map_or(line, String::as_bytes);
+        let bare = bare.as_ref().map(line::encode);
+        let line = bare.as_deref().unwrap_or(line);
         let replaced = self.open.get(incident).map_or(0, |(_, len)| *len as u64);
         if self.open_bytes - replaced + line.len() as u64 > MAX_OPEN_BYTES {
-            return Err(io::Error::other("more incidents are open than it has room for"));
+            return Ok(false);
         }
         let offset = self.append_incident(line)?;
         self.note(incident, Some((offset, line.len())));
-        Ok(())
+        Ok(true)
     }
 
-    pub fn save(&mut self, line: &[u8]) -> io::Result<()> {
-        self.save_line(line)?;
-        while let Some((_, line)) = self.unsaved.pop_first() {
-            self.save_line(&line)?;
-        }
-        Ok(())
+    /// If `line` is empty or cannot be written, [`Self::catch_up`] saves the end.
+    pub fn save_end(&mut self, incident: &str, line: &[u8]) {
+        self.note(incident, None);
+        self.is_outdated =
+            self.is_outdated || line.is_empty() || self.append_incident(line).is_err();
     }
 
-    fn save_line(&mut self, line: &[u8]) -> io::Result<()> {
-        let head = Head::of(line);
-        match &*head.is {
-            "open" => {
-                self.unsaved.remove(head.incident());
-                let saved = self.save_open(head.incident(), line);
-                let waiting: usize = self.unsaved.values().map(Vec::len).sum();
-                if saved.is_err() && waiting < MAX_UNSAVED_BYTES {
-                    self.unsaved.insert(head.incident().to_owned(), line.to_vec());
-                }
-                saved
-            }
-            "resolved" => {
-                self.unsaved.remove(head.incident());
-                self.note(head.incident(), None);
-                let ended = self.append_incident(line);
-                self.is_outdated = ended.is_err();
-                self.history.append_or_rotate(line).and(ended.map(drop))
-            }
-            "formatting" | "formatted" => {
-                self.formats.append_or_rotate(line)?;
-                // Formats are rare, and what one wiped may be asked after a power cut.
-                self.formats.file.sync_data()
-            }
-            _ => self.history.append_or_rotate(line),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn line(is: &str, incident: usize, bytes: usize) -> Vec<u8> {
-        let key = json!({"driver": "d", "volume": "v", "operation": "stage", "workload": ""});
-        let event =
-            json!({"incident": incident.to_string(), "steps": [{"output": "x".repeat(bytes)}]});
-        let line = json!({"mountscope_journal": 1, "is": is, "event": event, "key": key, "for_tenant": "", "scope": {}});
-        format!("{line}\n").into_bytes()
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        if self.is_outdated { self.compact() } else { Ok(()) }
     }
 
-    fn open_after_restart(directory: &Path) -> Vec<String> {
-        let files = Files::open(directory).unwrap();
-        files.open_incidents().map(|own| own.entry.event().unwrap().incident.clone()).collect()
+    pub fn save_format(&mut self, line: &[u8]) -> io::Result<()> {
+        self.formats.append_or_rotate(line)?;
+        // Formats are rare, and what one wiped may be asked after a power cut.
+        self.formats.file.sync_data()
     }
 
-    #[test]
-    fn a_file_cut_or_damaged_anywhere_loses_only_that_line() {
-        let directory = tempfile::tempdir().unwrap();
-        let lines = [line("open", 1, 1), line("open", 2, 1), line("open", 3, 1)];
-        let (whole, each) = (lines.concat(), lines[0].len());
-        for at in (each + 1..each * 2 - 1).step_by(7) {
-            fs::write(directory.path().join(INCIDENTS.0), &whole[..at]).unwrap();
-            Files::open(directory.path()).unwrap().save(&line("open", 4, 1)).unwrap();
-            assert_eq!(open_after_restart(directory.path()), ["1", "4"]);
-
-            let damaged = [&whole[..at], b"\0\xff", &whole[at..]].concat();
-            fs::write(directory.path().join(INCIDENTS.0), damaged).unwrap();
-            assert_eq!(open_after_restart(directory.path()), ["1", "3"]);
-        }
-    }
-
-    #[test]
-    fn it_stays_within_64_mib_and_keeps_the_oldest_open_incident() {
-        let directory = tempfile::tempdir().unwrap();
-        let mut files = Files::open(directory.path()).unwrap();
-        files.save(&line("open", 0, 1)).unwrap();
-        let [open, resolved, formatted] =
-            ["open", "resolved", "formatted"].map(|is| line(is, 1, 900_000));
-        for round in 0..40 {
-            files.save(&open).and(files.save(&resolved)).unwrap();
-            if round < 12 {
-                files.save(&formatted).unwrap();
-            }
-        }
-        drop(files);
-        let sizes =
-            fs::read_dir(&directory).unwrap().map(|file| file.unwrap().metadata().unwrap().len());
-        assert!((16 << 20..=42 << 20).contains(&sizes.sum::<u64>()));
-        assert_eq!(open_after_restart(directory.path()), ["0"]);
-    }
-
-    #[test]
-    fn many_open_incidents_are_all_kept_by_dropping_steps() {
-        let directory = tempfile::tempdir().unwrap();
-        let mut files = Files::open(directory.path()).unwrap();
-        (0..40).for_each(|number| files.save(&line("open", number, 200_000)).unwrap());
-        drop(files);
-        assert_eq!(open_after_restart(directory.path()).len(), 40);
-    }
-
-    #[test]
-    fn a_second_agent_is_refused_and_nobody_else_can_read() {
-        let directory = tempfile::tempdir().unwrap();
-        fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
-        let _first = Files::open(directory.path()).unwrap();
-        assert!(
-            Files::open(directory.path())
-                .is_err_and(|error| error.to_string().contains("another agent"))
-        );
-        for path in [directory.path().to_owned(), directory.path().join(HISTORY.0)] {
-            assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0);
-        }
+    pub fn save_history(&mut self, line: &[u8]) -> io::Result<()> {
+        self.history.append_or_rotate(line)
     }
 }

@@ -1,10 +1,13 @@
 //! Keeps what must outlast the agent, on disk and in its log. `docs/journal.md` describes both.
 
 mod files;
+mod line;
 mod past;
+mod unchecked;
+mod writer;
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,14 +17,12 @@ use mountscope_core::input::journal::{Entry, FORMAT, Line};
 use mountscope_core::input::loss::Loss;
 use mountscope_core::input::observation::Observation;
 
-use self::files::{Files, MAX_LINE_BYTES};
+use self::files::{Files, Recovered};
 pub use self::past::Past;
+use self::writer::{Lane, Writer};
 use crate::report::health::Health;
-use crate::report::json;
 use crate::report::metrics::Metrics;
 use crate::report::spool::Spool;
-
-const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 /// As `uname -r` prints it.
 pub fn kernel_release() -> String {
@@ -52,28 +53,14 @@ pub async fn await_handover(directory: &Path) {
     }
 }
 
-/// Takes one whole line at each write.
-struct Disk(Files, Arc<Health>);
-
-impl Write for Disk {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.save(line)?;
-        self.1.blind_spot("journal", None);
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 pub struct Journal {
-    disk: Option<Spool>,
+    disk: Option<Writer>,
     /// The agent's log, if that is what commands away from the node will read.
     log: Option<Spool>,
     pub past: Arc<Past>,
     boot: String,
     metrics: Arc<Metrics>,
+    last_sequence: u64,
     /// For the engine, before it sees anything else.
     pub restored: Vec<Observation>,
 }
@@ -93,15 +80,28 @@ impl Journal {
                 directory.display()
             ))
         };
-        let mut files = None;
+        let (mut files, mut recovered) = (None, Recovered::default());
         if let Some(directory) = &directory {
-            let opened = Files::open(directory).map(|own| files = Some(own));
+            let opened = Files::open(directory)
+                .map(|(opened, found)| (files, recovered) = (Some(opened), found));
             health.blind_spot("journal", opened.err().and_then(|error| problem(directory, error)));
+            if recovered.damaged_lines > 0 {
+                metrics.lost(Loss::JournalDamage, recovered.damaged_lines);
+                tracing::warn!(
+                    "the journal in {} has {} damaged line(s). Each incident is resumed from its last whole line, and one that has none is lost",
+                    directory.display(),
+                    recovered.damaged_lines
+                );
+            }
         }
         let directory = directory.filter(|_| files.is_some());
         let (past, boot) =
             (Arc::new(Past::new(directory.clone(), is_minimal)), sysctl("random/boot_id"));
         let (mut restored, mut open) = (Vec::new(), BTreeSet::new());
+        let last_sequence = recovered.last_sequence;
+        if last_sequence > 0 {
+            restored.push(Observation::Resumed { last_sequence });
+        }
         for line in files.iter().flat_map(Files::open_incidents) {
             let has_rebooted = line.boot != boot;
             if let Some(Entry::Open(incident)) = past.allowed(line) {
@@ -113,13 +113,16 @@ impl Journal {
             past.repeat_in(log, &open);
         }
         let disk = files.zip(directory).map(|(files, directory)| {
-            let metrics = metrics.clone();
-            Spool::new(Disk(files, health.clone()), MAX_QUEUED_BYTES, move |error| {
-                metrics.lost(Loss::Journal, 1);
-                health.blind_spot("journal", problem(&directory, error));
+            Writer::start(files, metrics.clone(), move |outcome| {
+                health.blind_spot(
+                    "journal",
+                    outcome.err().and_then(|error| problem(&directory, error)),
+                )
             })
         });
-        Self { disk, log, past, boot, metrics, restored }
+        let mut journal = Self { disk, log, past, boot, metrics, last_sequence: 0, restored };
+        journal.keep_sequence(last_sequence);
+        journal
     }
 
     pub fn is_in_log(&self) -> bool {
@@ -127,42 +130,57 @@ impl Journal {
     }
 
     pub fn keep(&self, mut entry: Entry) {
-        let (on_disk, in_log) = match &mut entry {
+        let (lanes, in_log): (&[Lane], _) = match &mut entry {
             // stdout has these.
-            Entry::Open(_) | Entry::Resolved { .. } => (true, false),
-            Entry::Succeeded { event } => (true, is_milestone(&event.operation)),
-            Entry::Checked { .. } => (false, true),
-            Entry::Formatting { .. } => (true, true),
+            Entry::Open(_) | Entry::Sequence { .. } => (&[Lane::Open], false),
+            Entry::Resolved { .. } => (&[Lane::Ends, Lane::History], false),
+            Entry::Succeeded { event } => (&[Lane::History], is_milestone(&event.operation)),
+            Entry::Checked { .. } => (&[], true),
+            Entry::Formatting { .. } => (&[Lane::Formats], true),
             Entry::Formatted { event } => {
                 log_format(event);
-                (true, true)
+                (&[Lane::Formats], true)
             }
             Entry::Recording(recording) => {
                 recording.kernel = kernel_release();
-                (true, true)
+                (&[Lane::History], true)
             }
         };
-        let spools = [self.disk.as_ref().filter(|_| on_disk), self.log.as_ref().filter(|_| in_log)];
-        let is_recording = matches!(entry, Entry::Recording(_));
-        if spools.iter().all(Option::is_none) && !is_recording {
+        let disk = self.disk.as_ref().filter(|_| !lanes.is_empty());
+        let log = self.log.as_ref().filter(|_| in_log);
+        let in_memory = self.disk.is_none() && matches!(entry, Entry::Recording(_));
+        if disk.is_none() && log.is_none() && !in_memory {
             return;
         }
         let (boot, minimal) = (self.boot.clone(), self.past.is_minimal);
-        let line =
-            json::line(&Line { mountscope_journal: FORMAT, boot, minimal, entry }).into_bytes();
-        for spool in spools.into_iter().flatten() {
-            if line.len() > MAX_LINE_BYTES || !spool.send(line.clone()) {
-                self.metrics.lost(Loss::Journal, 1);
-            }
+        let line = Line { mountscope_journal: FORMAT, boot, minimal, entry };
+        let bytes: Arc<[u8]> = line::encode(&line).into();
+        if bytes.len() > line::MAX_BYTES {
+            return self.metrics.lost(Loss::Journal, 1);
         }
-        if is_recording && self.disk.is_none() {
-            self.past.keep_in_memory(line);
+        if let Some(disk) = disk {
+            let incident = line.entry.event().map_or(files::SEQUENCE, |event| &event.incident);
+            lanes.iter().for_each(|lane| disk.send(*lane, incident, bytes.clone()));
+        }
+        if log.is_some_and(|log| !log.send(bytes.to_vec())) {
+            self.metrics.lost(Loss::Journal, 1);
+        }
+        if in_memory {
+            self.past.keep_in_memory(bytes.to_vec());
         }
     }
 
-    pub fn drain(&self, deadline: Instant) {
-        if let Some(disk) = &self.disk {
-            disk.drain(deadline);
+    /// Not every line that has a sequence is saved, and those that are do not stay for ever.
+    pub fn keep_sequence(&mut self, last: u64) {
+        if last > self.last_sequence {
+            self.last_sequence = last;
+            self.keep(Entry::Sequence { last });
+        }
+    }
+
+    pub fn close(&mut self, deadline: Instant) {
+        if let Some(disk) = self.disk.take() {
+            disk.stop(deadline);
         }
     }
 }
@@ -192,3 +210,6 @@ fn log_format(event: &api::Event) {
         "format"
     );
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,8 +9,9 @@ use mountscope_core::api;
 use mountscope_core::incidents::search::Search;
 use mountscope_core::input::journal::{Entry, Line};
 
-use super::files::{self, FORMATS, HISTORY, Head};
+use super::files::{self, FORMATS, HISTORY};
 use super::is_milestone;
+use super::line::{self, Head};
 use crate::report::json;
 use crate::report::spool::Spool;
 
@@ -67,13 +68,14 @@ impl Past {
     }
 
     /// Only the lines that contain one of the words are parsed, which is what takes the time.
-    fn entries_with(&self, words: &BTreeSet<String>, mut take: impl FnMut(Entry)) {
+    /// Returns how many lines are damaged.
+    fn entries_with(&self, words: &BTreeSet<String>, mut take: impl FnMut(Entry)) -> u64 {
         let spelt: Vec<String> = words.iter().map(json::line).collect();
         let finders: Vec<_> =
             spelt.iter().map(|word| Finder::new(word.trim_end().trim_matches('"'))).collect();
         let mut take = |line: &[u8]| {
             if finders.iter().any(|finder| finder.find(line).is_some())
-                && let Some(entry) = files::parse(line).and_then(|line| self.allowed(line))
+                && let Some(entry) = line::decode(line).and_then(|line| self.allowed(line))
             {
                 take(entry);
             }
@@ -81,24 +83,22 @@ impl Past {
         // A copy, so that the engine does not wait for the lock meanwhile.
         let in_memory = self.memory().0.clone();
         in_memory.iter().for_each(|line| take(line));
-        if let Some(directory) = &self.directory {
-            files::read(directory, HISTORY, &mut take);
-            files::read(directory, FORMATS, &mut take);
-        }
+        let Some(directory) = &self.directory else { return 0 };
+        files::read(directory, HISTORY, &mut take) + files::read(directory, FORMATS, &mut take)
     }
 
-    /// The events of whatever has this name, and of its volumes. It blocks.
-    pub fn events(&self, name: &str) -> Vec<api::Event> {
+    /// The events of whatever has this name, and of its volumes, and how many lines are damaged. It blocks.
+    pub fn events(&self, name: &str) -> (Vec<api::Event>, u64) {
         let mut words = BTreeSet::from([name.rsplit('/').next().unwrap_or(name).to_owned()]);
         let mut search = Search::new([name.to_owned()]);
         let mut add = |words: &BTreeSet<String>| {
-            self.entries_with(words, |entry| {
+            let damaged_lines = self.entries_with(words, |entry| {
                 entry.event().into_iter().for_each(|event| search.add(event))
             });
-            search.events()
+            (search.events(), damaged_lines)
         };
         // A stage or a format may have no name but the volume's id.
-        let named = mountscope_core::incidents::history::select(name, add(&words)).events;
+        let named = mountscope_core::incidents::history::select(name, add(&words).0).events;
         words = named
             .into_iter()
             .filter_map(|event| event.volume)
@@ -136,13 +136,15 @@ impl Past {
         });
         files::read(directory, FORMATS, |line| formats.push(line.to_vec(), MAX_REPEATED_BYTES));
         for line in [formats, history, of_open].into_iter().flat_map(|tail| tail.0) {
-            let Some(line) = files::parse(&line) else { continue };
+            let Some(line) = line::decode(&line) else { continue };
             let (mountscope_journal, boot) = (line.mountscope_journal, line.boot.clone());
             if let Some(entry) = self.allowed(line) {
-                log.send(
-                    json::line(&Line { mountscope_journal, boot, minimal: self.is_minimal, entry })
-                        .into_bytes(),
-                );
+                log.send(line::encode(&Line {
+                    mountscope_journal,
+                    boot,
+                    minimal: self.is_minimal,
+                    entry,
+                }));
             }
         }
     }

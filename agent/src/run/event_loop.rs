@@ -146,6 +146,9 @@ impl EventLoop {
             if began >= self.next_housekeeping {
                 self.housekeeping(began);
             }
+            if let dropped @ 1.. = mail.take_dropped() {
+                self.lost(began, Loss::Table, dropped);
+            }
             self.read_kernel_log(began);
             self.engine.set_watched(self.reporter.is_watched());
             for message in messages {
@@ -187,7 +190,7 @@ impl EventLoop {
         self.engine.save_all();
         self.take_outputs();
         let deadline = Instant::now() + LAST_WORDS;
-        self.journal.drain(deadline);
+        self.journal.close(deadline);
         self.recorder.iter().for_each(|recorder| recorder.drain(deadline));
         drop(self);
         let _ = done.send(());
@@ -343,6 +346,7 @@ impl EventLoop {
                 _ => {}
             }
         }
+        self.journal.keep_sequence(self.engine.incidents().last_sequence());
     }
 
     fn lost(&mut self, at: Moment, loss: Loss, count: u64) {

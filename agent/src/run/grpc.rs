@@ -113,7 +113,11 @@ fn add_journal(
 ) -> api::Explanation {
     let is_unknown = found.events.is_empty();
     if !found.ambiguous && (is_unknown || for_bundle || !since.is_empty()) {
-        let mut earlier = select(name, past.events(name));
+        let (events, damaged_lines) = past.events(name);
+        if damaged_lines > 0 {
+            found.caveats.push(format!("The node's journal has {damaged_lines} damaged line(s), so some of the past may be missing."));
+        }
+        let mut earlier = select(name, events);
         earlier.events.retain(|event| search::is_within(event, since));
         found.events.retain(|event| search::is_within(event, since));
         search::add_past(&mut found.events, earlier.events);

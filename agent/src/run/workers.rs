@@ -63,7 +63,7 @@ impl Workers {
                 let (scan, volumes) = discovery.scan(now());
                 let pause = if scan.missing.is_empty() { RESCAN } else { RESCAN_EAGERLY };
                 if last.as_ref() != Some(&scan) || !volumes.is_empty() {
-                    scans.send(Message::Scanned(last.insert(scan).clone().into(), volumes));
+                    scans.deliver(Message::Scanned(last.insert(scan).clone().into(), volumes));
                 }
                 match hinted.recv_timeout(pause) {
                     Ok(first) => discovery

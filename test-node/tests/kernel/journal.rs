@@ -1,14 +1,18 @@
 //! What outlasts the agent, with `--state-dir`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
 use test_node::agent::{self, Event};
+use test_node::kubelet::Volume;
 use test_node::node::{DriverSpec, Node};
+use test_node::plugin::Lookup;
 use test_node::process::run;
 use test_node::wait;
 use tonic::Code;
@@ -18,6 +22,7 @@ use crate::harness::*;
 const STATE: &str = "/run/state";
 const FLAGS: &[&str] = &["--state-dir", STATE];
 const BLANK: &str = "unformatted_read_only";
+const WIPED: &str = "formatted_after_failed_probe";
 
 fn start(node: &Node) -> Result<Rig> {
     Rig::with(node, &DriverSpec::default(), FLAGS)
@@ -27,12 +32,27 @@ fn journal() -> Result<String> {
     fs::read_dir(STATE)?.map(|file| Ok(fs::read_to_string(file?.path())?)).collect()
 }
 
+fn saved(name: &str) -> Result<String> {
+    Ok(fs::read_to_string(Path::new(STATE).join(name))?)
+}
+
+fn await_saved(name: &str, words: &str) -> Result<()> {
+    wait::until("the journal", || Ok(saved(name)?.contains(words)))
+}
+
+fn stop(rig: &mut Rig, signal: Signal) -> Result<()> {
+    rig.agent.process.signal(signal)?;
+    rig.agent.process.await_exit().map(drop)
+}
+
 /// With `kill -9`, once the incident has reached the disk.
 fn kill(rig: &mut Rig, incident: &Event) -> Result<()> {
-    let file = Path::new(STATE).join("incidents.jsonl");
-    wait::until("the journal", || Ok(fs::read_to_string(&file)?.contains(&incident.incident)))?;
-    rig.agent.process.signal(Signal::SIGKILL)?;
-    rig.agent.process.await_exit().map(drop)
+    await_saved("incidents.jsonl", &incident.incident)?;
+    stop(rig, Signal::SIGKILL)
+}
+
+fn past(rig: &Rig, name: &str) -> Result<Vec<Event>> {
+    Event::parse_lines(&rig.ask(&["explain", name, "--since", "24h", "-o", "json"])?)
 }
 
 #[test]
@@ -53,7 +73,7 @@ fn an_incident_keeps_its_age_and_steps_through_a_kill_and_still_resolves() {
         assert_verdict(restored, "failed", BLANK);
         assert_eq!((&restored.incident, &restored.since), (&incident.incident, &incident.since));
         restored.exec("blkid")?;
-        run(std::process::Command::new("mkfs.ext4").args(["-q", volume.device()]))?;
+        run(Command::new("mkfs.ext4").args(["-q", volume.device()]))?;
         rig.kubelet.mount(&volume)?;
         rig.assert_resolved(&incident, "succeeded")
     });
@@ -82,10 +102,8 @@ fn a_stuck_unmount_is_not_healthy_after_a_restart() {
         let mut rig = start(node)?;
         let volume = blank_volume(node, "busy")?;
         rig.kubelet.mount(&volume)?;
-        let holder = sleeper(
-            node,
-            std::process::Command::new("env").current_dir(rig.kubelet.target_path(&volume)),
-        )?;
+        let holder =
+            sleeper(node, Command::new("env").current_dir(rig.kubelet.target_path(&volume)))?;
         refusal(rig.kubelet.unpublish(&volume), Code::Internal)?;
         let incident = rig.first_event(&volume, "failed", "target_busy")?;
         kill(&mut rig, &incident)?;
@@ -118,14 +136,7 @@ fn a_format_and_a_pod_that_is_gone_are_remembered_without_secrets() {
         }
 
         rig.agent = rig.mountscope.start(FLAGS)?;
-        let past = Event::parse_lines(&rig.ask(&[
-            "explain",
-            "shop/gone-0",
-            "--since",
-            "24h",
-            "-o",
-            "json",
-        ])?)?;
+        let past = past(&rig, "shop/gone-0")?;
         for operation in ["format", "publish", "unpublish"] {
             assert!(
                 past.iter().any(|event| event.operation == operation),
@@ -139,23 +150,116 @@ fn a_format_and_a_pod_that_is_gone_are_remembered_without_secrets() {
 }
 
 #[test]
-fn a_full_disk_is_a_blind_spot_and_tracing_goes_on() {
+fn saving_catches_up_by_itself_when_a_full_disk_is_freed() {
     isolated(|node| {
         fs::create_dir(STATE)?;
         mount(Some("tmpfs"), STATE, Some("tmpfs"), MsFlags::empty(), Some("size=256k"))?;
         let (mut rig, ballast) = (start(node)?, Path::new(STATE).join("ballast"));
+        // Three lines are more than the rest of a file's last page can take.
+        let fail_three = |rig: &mut Rig, name: &str| -> Result<Vec<(Event, Volume)>> {
+            let mut failed = Vec::new();
+            for number in 0..3 {
+                let volume = blank_volume(node, &format!("{name}-{number}"))?.flag("ro");
+                failed.push((rig.failed_mount(&volume, BLANK)?, volume));
+            }
+            Ok(failed)
+        };
+        let mended = fail_three(&mut rig, "mended")?;
+        await_saved("incidents.jsonl", &mended[2].0.incident)?;
         assert!(fs::write(&ballast, vec![0; 1 << 20]).is_err());
-        let first = rig.failed_mount(&blank_volume(node, "first")?.flag("ro"), BLANK)?;
+        let open = fail_three(&mut rig, "open")?;
+        for (incident, volume) in &mended {
+            run(Command::new("mkfs.ext4").args(["-q", volume.device()]))?;
+            rig.kubelet.mount(volume)?;
+            rig.assert_resolved(incident, "succeeded")?;
+        }
+        let formatted = blank_volume(node, "formatted")?;
+        rig.kubelet.mount(&formatted)?;
+        rig.settled_events()?;
         rig.agent.await_metric("blind_spots", &[("reason", "journal")], 1)?;
+        assert!(!saved("incidents.jsonl")?.contains(&open[2].0.incident));
+        assert!(saved("incidents.jsonl")?.matches(r#""is":"resolved""#).count() < 3);
+        assert_eq!(saved("formats.jsonl")?, "");
 
         fs::remove_file(ballast)?;
-        let second = rig.failed_mount(&blank_volume(node, "second")?.flag("ro"), BLANK)?;
         rig.agent.await_metric("blind_spots", &[("reason", "journal")], 0)?;
-        kill(&mut rig, &first)?;
+        rig.agent.await_metric("lost_total", &[("stage", "journal")], 0)?;
+        stop(&mut rig, Signal::SIGKILL)?;
         rig.agent = rig.mountscope.start(FLAGS)?;
-        for incident in [first, second] {
-            assert_verdict(&rig.explain(&incident.incident)?[0], "failed", BLANK);
-        }
+        let restored = rig.settled_events()?.into_iter().map(|event| event.incident);
+        let expected = open.into_iter().map(|(event, _)| event.incident);
+        assert_eq!(BTreeSet::from_iter(restored), BTreeSet::from_iter(expected));
+        assert!(past(&rig, &formatted.id)?.iter().any(|event| event.kind == "format"));
+        assert!(past(&rig, &mended[2].1.id)?.iter().any(|event| event.kind == "resolved"));
         Ok(())
     });
+}
+
+#[test]
+fn a_flipped_bit_is_said_and_the_incident_goes_on_from_its_last_whole_line() {
+    isolated(|node| {
+        let mut rig = start(node)?;
+        let incident = rig.failed_mount(&blank_volume(node, "blank")?.flag("ro"), BLANK)?;
+        await_saved("incidents.jsonl", &incident.incident)?;
+        // It saves each incident again as it stops.
+        rig.agent.stop()?;
+        let lines = saved("incidents.jsonl")?;
+        let (at, mut bytes) = (lines.rfind(BLANK).context("no line")?, lines.into_bytes());
+        bytes[at] ^= 1;
+        fs::write(Path::new(STATE).join("incidents.jsonl"), bytes)?;
+
+        rig.agent = rig.mountscope.start(FLAGS)?;
+        assert_verdict(&rig.explain(&incident.incident)?[0], "failed", BLANK);
+        rig.agent.await_metric("lost_total", &[("stage", "journal_damage")], 1)?;
+        assert!(rig.ask(&["status"])?.contains("1 lines of the journal that were damaged"));
+        assert!(node.read_log(agent::LOG)?.contains("has 1 damaged line"));
+        Ok(())
+    });
+}
+
+/// The disk comes after the probe, so mkfs wipes it. The agent gets `signal` while the call is open.
+fn restart_during_a_format(node: &Node, signal: Signal, has_mkfs_ended: bool) -> Result<()> {
+    let (mut probe, mut held) = (node.gate("probe")?, node.gate("held")?);
+    let spec = match has_mkfs_ended {
+        true => DriverSpec::default().with_program("mount", &held.shell_wait()),
+        false => DriverSpec::default().with_slow_mkfs(&held),
+    };
+    let mut rig = Rig::with(node, &spec, FLAGS)?;
+    let volume = Volume::new("late")?.quirk(|q| q.wait_after_probe = Some(probe.path()));
+    let _call = rig.stage_up_to(&mut probe, &volume)?;
+    let volume = volume.on(node.formatted_image("ext4")?.attach()?, Lookup::ById)?;
+    probe.open()?;
+    held.await_arrival()?;
+    await_saved("formats.jsonl", "formatting")?;
+    if has_mkfs_ended {
+        await_saved("incidents.jsonl", WIPED)?;
+    }
+    stop(&mut rig, signal)?;
+
+    rig.agent = rig.mountscope.start(FLAGS)?;
+    let past = past(&rig, &volume.id)?;
+    let formats: Vec<_> = past.iter().filter(|event| event.kind == "format").collect();
+    assert_eq!(formats.len(), 1, "{past:#?}");
+    assert_eq!(formats[0].volume.id, volume.id);
+    assert_eq!(formats[0].exec("mkfs.ext4")?.exit_code, has_mkfs_ended.then_some(0));
+    if has_mkfs_ended {
+        assert_verdict(&past[0], "warning", WIPED);
+        assert_verdict(&rig.explain(&volume.id)?[0], "warning", WIPED);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_format_over_data_and_its_warning_outlast_a_kill_during_the_call() {
+    isolated(|node| restart_during_a_format(node, Signal::SIGKILL, true));
+}
+
+#[test]
+fn a_format_over_data_and_its_warning_outlast_a_stop_during_the_call() {
+    isolated(|node| restart_during_a_format(node, Signal::SIGTERM, true));
+}
+
+#[test]
+fn a_format_that_has_only_begun_outlasts_a_kill() {
+    isolated(|node| restart_during_a_format(node, Signal::SIGKILL, false));
 }
