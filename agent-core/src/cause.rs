@@ -1,126 +1,17 @@
-//! The causes, and what is said of one. `docs/causes.md` has an entry for each.
+//! The causes' names, and what is said of one.
 
 use strum::{Display, EnumString, VariantArray};
 
-/// Of two causes with equally good evidence, the earlier one here is the more specific, and wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum Cause {
-    // A call fails or hangs.
-    OutOfMemory,
-    PluginDied,
-    WrongDevice,
-    NotIdempotent,
-    PluginUnprivileged,
-    NodeServiceDown,
-    ModuleMissing,
-    VolumeInactive,
-    MultipathMissing,
-    EncryptionKeyRejected,
-    DeviceMissing,
-    VolumeLockedElsewhere,
-    DeviceIoError,
-    DeviceBusy,
-    DeviceReadOnly,
-    HelperMissing,
-    PathNotVisible,
-    FilesystemUnsupported,
-    MountLimitReached,
-    NodeDiskFull,
-    TargetBusy,
-    TargetNotEmpty,
-    BadMountOption,
-    DuplicateUuid,
-    UnsupportedFeatures,
-    PartitionedDevice,
-    FilesystemMismatch,
-    FilesystemCorrupt,
-    UnformattedReadOnly,
-    DeviceTooSmall,
-    ShareMissing,
-    AccessDenied,
-    ServerUnreachable,
-    BackendError,
-    SessionFailed,
-    DaemonFailed,
-    BadParameter,
-    ExpandFailed,
-    // The call was answered OK.
-    VolumeMetadataMissing,
-    MountNotPropagated,
-    StaleMount,
-    PublishWithoutStage,
-    MountMissing,
-    StackedMounts,
-    StillMounted,
-    MountLeaked,
-    NotExpanded,
-    FormattedAfterFailedProbe,
-    FormatAttempted,
-    OwnershipChangeSlow,
-    // While it is mounted.
-    FilesystemAborted,
-    VolumeUnresponsive,
-    VolumeAbnormal,
-    // Seen through Kubernetes.
-    DuplicateVolumeHandle,
-    DriverNotRegistered,
-    AttachStalled,
-    KubeletRefused,
-    VolumesOutliveDriver,
-    ProvisioningStalled,
-    ResizeStalled,
-    DetachStalled,
-    AttachmentOrphaned,
-    // From here on, a cause says where the operation stopped, and not why.
-    MountStalled,
-    HelperStalled,
-    FormatFailed,
-    MountFailed,
-    HelperFailed,
-    PluginError,
-    PluginStalled,
-    Unknown,
+macro_rules! names {
+    ($($variant:ident = $name:literal,)*) => {
+        /// `build.rs` gives it a variant for each file in the chapters of `causes/`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
+        pub enum Cause {
+            $(#[strum(serialize = $name)] $variant,)*
+        }
+    };
 }
-
-impl Cause {
-    /// Those that a node's agent reports.
-    pub fn of_node() -> impl Iterator<Item = Self> {
-        Self::VARIANTS.iter().copied().filter(|own| Self::of_cluster().all(|other| other != *own))
-    }
-
-    /// Those that `mountscope cluster` reports.
-    pub fn of_cluster() -> impl Iterator<Item = Self> {
-        [
-            Self::ProvisioningStalled,
-            Self::ResizeStalled,
-            Self::DetachStalled,
-            Self::AttachmentOrphaned,
-        ]
-        .into_iter()
-    }
-
-    pub fn is_fallback(self) -> bool {
-        self >= Self::MountStalled
-    }
-
-    /// The workload writes to the node's own disk.
-    pub fn bypasses_volume(self) -> bool {
-        matches!(self, Self::MountNotPropagated | Self::PublishWithoutStage | Self::MountMissing)
-    }
-
-    /// These page at once, if they are confirmed.
-    pub fn endangers_data(self) -> bool {
-        use Cause::*;
-        self.bypasses_volume()
-            || matches!(self, FormattedAfterFailedProbe | FormatAttempted | WrongDevice)
-    }
-
-    /// Whether a user's signature may give it.
-    pub fn can_be_read_from_text(self) -> bool {
-        (self <= Self::ExpandFailed && !self.endangers_data()) || self == Self::StaleMount
-    }
-}
+include!(concat!(env!("OUT_DIR"), "/names.rs"));
 
 /// An event's `kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString)]
@@ -163,6 +54,8 @@ pub struct Finding {
     pub for_operator: String,
     pub advice: String,
     pub confidence: Confidence,
+    /// Where that is not the usual one for its subject.
+    pub kind: Option<Kind>,
 }
 
 impl Finding {
@@ -173,7 +66,16 @@ impl Finding {
             for_tenant,
             advice,
             confidence: Confidence::Likely,
+            kind: None,
         }
+    }
+
+    pub fn confirmed(summary: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self::new(summary, advice).confirmed_if(true)
+    }
+
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { kind: Some(kind), ..self }
     }
 
     /// Adds a sentence for the operator at the end.

@@ -29,6 +29,11 @@ pub fn is_network_filesystem(fstype: &str) -> bool {
     NETWORK_FILESYSTEMS.contains(&fstype.strip_prefix("fuse.").unwrap_or(fstype))
 }
 
+/// As `fuse`, `fuseblk` or `fuse.s3fs`. `fusectl` is the kernel's own.
+pub fn is_fuse(fstype: &str) -> bool {
+    fstype.starts_with("fuse") && fstype != "fusectl"
+}
+
 /// The filesystem types that may be labels. Any process can pass any string to mount.
 pub fn known_filesystem(fstype: &str) -> Option<&'static str> {
     const LOCAL: [&str; 27] = [

@@ -6,6 +6,7 @@
 
 mod calls;
 pub mod cause;
+pub mod causes;
 mod conditions;
 pub mod csi;
 pub mod engine;
@@ -19,7 +20,8 @@ pub mod output;
 pub mod paths;
 pub mod replay;
 mod report;
-pub mod rules;
+#[cfg(feature = "scripted")]
+pub mod scripted;
 pub mod time;
 mod timers;
 mod volumes;

@@ -8,7 +8,6 @@ mod causes;
 #[path = "../../agent-core/tests/scenarios/in_use.rs"]
 mod in_use;
 #[path = "../../agent-core/tests/scenarios/node.rs"]
-#[expect(dead_code, reason = "other scenarios use the rest")]
 mod node;
 #[path = "../../agent-core/tests/scenarios/same_words.rs"]
 mod same_words;

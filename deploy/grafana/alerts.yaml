@@ -149,16 +149,16 @@ groups:
               expr: |
                 (
                   sum by (cluster, namespace, driver) (
-                    (mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      - mountscope_incidents_unconfirmed{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}) > 0
-                    or mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      unless mountscope_incidents_unconfirmed{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                    (mountscope_incidents_open{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      - mountscope_incidents_unconfirmed{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}) > 0
+                    or mountscope_incidents_open{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      unless mountscope_incidents_unconfirmed{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                   )
                   or 0 * max_over_time(sum by (cluster, namespace, driver) (
-                    (mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      - mountscope_incidents_unconfirmed{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}) > 0
-                    or mountscope_incidents_open{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      unless mountscope_incidents_unconfirmed{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                    (mountscope_incidents_open{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      - mountscope_incidents_unconfirmed{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}) > 0
+                    or mountscope_incidents_open{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      unless mountscope_incidents_unconfirmed{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                   )[4m:30s])
                 )
           - refId: B
@@ -235,23 +235,23 @@ groups:
               expr: |
                 (
                   sum by (cluster, namespace, driver) (
-                    (mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      - mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}) > 0
-                    or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      unless mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                    (mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      - mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}) > 0
+                    or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      unless mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                   )
                   or 0 * max_over_time(sum by (cluster, namespace, driver) (
-                    (mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      - mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}) > 0
-                    or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
-                      unless mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                    (mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      - mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}) > 0
+                    or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
+                      unless mountscope_incidents_in_use{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                   )[4m:30s])
                 )
                 and on (cluster, namespace, driver) (
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
-                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
                       unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                     )
@@ -259,8 +259,8 @@ groups:
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
-                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
                       unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                     )
@@ -268,8 +268,8 @@ groups:
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", operation!="use"}
-                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                      (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", operation!="use"}
+                      or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
                       unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                     )
@@ -306,15 +306,15 @@ groups:
               range: false
               expr: |
                 count by (cluster, namespace, driver) (group by (cluster, namespace, node, driver, incident) (
-                  max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 0 < 600 unless on (instance, kind, driver, cause) (mountscope_incidents_open{} == mountscope_incidents_unconfirmed{})
+                  max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 0 < 600 unless on (instance, kind, driver, cause) (mountscope_incidents_open{} == mountscope_incidents_unconfirmed{})
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 600 unless on (instance, kind, driver, cause) (mountscope_incidents_open{} == mountscope_incidents_unconfirmed{}))
-                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 600) > 600
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 600 unless on (instance, kind, driver, cause) (mountscope_incidents_open{} == mountscope_incidents_unconfirmed{}))
+                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 600) > 600
                   unless on (cluster, namespace, driver, cause) (
-                    max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 600
+                    max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 600
                     and on (cluster, namespace, driver)
-                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 600)
-                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 600)
+                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 600)
+                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 600)
                   )
                   or
                   max_over_time(mountscope_incident_age_seconds{operation="use", kind=~"failed|stalled", cause!="volume_abnormal"}[4m]) >= 60 < 660
@@ -328,37 +328,37 @@ groups:
                       > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation="use", kind=~"failed|stalled", cause!="volume_abnormal"}[4m]) < 660)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 300 < 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 300 < 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
-                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 900) > 600
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 900) > 600
                   unless on (cluster, namespace, driver, cause) (
-                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 900
+                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900
                     and on (cluster, namespace, driver)
-                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 900)
-                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 900)
+                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900)
+                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 900)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 480 < 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 480 < 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
-                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 1080) > 600
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1080) > 600
                   unless on (cluster, namespace, driver, cause) (
-                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1080
+                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080
                     and on (cluster, namespace, driver)
-                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1080)
-                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 1080)
+                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080)
+                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1080)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 900 < 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 < 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
-                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 1500) > 600
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1500) > 600
                   unless on (cluster, namespace, driver, cause) (
-                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1500
+                    max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500
                     and on (cluster, namespace, driver)
-                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) >= 1500)
-                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]) < 1500)
+                      count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500)
+                      > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1500)
                   )
                 ))
           - refId: B
@@ -461,25 +461,25 @@ groups:
               expr: |
                 topk by (cluster, namespace, node, driver, incident) (1,
                   max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
-                    max_over_time(timestamp(mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"})[4m:30s])
+                    max_over_time(timestamp(mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"})[4m:30s])
                   )
                 )
                 and on (cluster, namespace, node, driver, incident) (
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                     )
                   )[540s:30s]) > 10
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                     )
                   )[720s:30s]) > 16
                   or
                   count_over_time((
                     group by (cluster, namespace, node, driver, incident) (
-                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                      mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                     )
                   )[1140s:30s]) > 30
                   or
@@ -521,7 +521,7 @@ groups:
               expr: |
                 topk by (cluster, namespace, node, driver, incident) (1,
                   max by (cluster, namespace, node, driver, incident, operation, volume, workload_namespace, workload_pvc, workload_pod, kind, cause, pod) (
-                    max_over_time(timestamp(mountscope_incident_age_seconds{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"})[4m:30s])
+                    max_over_time(timestamp(mountscope_incident_age_seconds{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"})[4m:30s])
                   )
                 )
                 or on (cluster, namespace, node, driver, incident)
@@ -538,7 +538,7 @@ groups:
                 topk by (cluster, namespace, node, driver, incident) (1,
                   max by (cluster, namespace, node, driver, incident, kind, cause, pod) (
                     max_over_time((
-                      timestamp(mountscope_incidents_unconfirmed{cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"})
+                      timestamp(mountscope_incidents_unconfirmed{cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"})
                       unless on (instance, kind, driver, cause) mountscope_incident_age_seconds
                     )[4m:30s])
                   )
@@ -576,24 +576,24 @@ groups:
               range: false
               expr: |
                 label_replace(count by (cluster, workload_namespace) (
-                  group by (cluster, namespace, node, driver, incident, workload_namespace) (max_over_time(mountscope_incident_age_seconds{workload_namespace!="", cause=~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]))
-                  or group by (cluster, namespace, node, driver, incident, workload_namespace) (max_over_time(mountscope_incident_age_seconds{workload_namespace!="", kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}[4m]))
+                  group by (cluster, namespace, node, driver, incident, workload_namespace) (max_over_time(mountscope_incident_age_seconds{workload_namespace!="", cause=~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]))
+                  or group by (cluster, namespace, node, driver, incident, workload_namespace) (max_over_time(mountscope_incident_age_seconds{workload_namespace!="", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]))
                   and on (cluster, namespace, node, driver, incident) (
                     count_over_time((
                       group by (cluster, namespace, node, driver, incident) (
-                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                       )
                     )[540s:30s]) > 10
                     or
                     count_over_time((
                       group by (cluster, namespace, node, driver, incident) (
-                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
+                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                       )
                     )[720s:30s]) > 16
                     or
                     count_over_time((
                       group by (cluster, namespace, node, driver, incident) (
-                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device"}
+                        mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                       )
                     )[1140s:30s]) > 30
                     or

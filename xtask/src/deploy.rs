@@ -20,6 +20,8 @@ const HELM: (&str, &str) = ("helm", "kubernetes-helm=4");
 
 pub fn render(sh: &Shell) -> Result<()> {
     setup::programs(sh, &[HELM])?;
+    // First the causes' lists, which are part of the chart.
+    cmd!(sh, "cargo test -q --workspace --test generated").env("MOUNTSCOPE_RENDER", "1").run()?;
     rendered::write(sh)
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Node, in_use, pods};
+use crate::causes::{self, Departure, Subject};
 use crate::csi::OperationKind;
 use crate::incidents::{Condition, Incident, Report};
 use crate::input::key::{Key, Origin};
 use crate::input::orchestrator::kubelet;
-use crate::rules::waiting;
 
 pub(super) fn condition(node: &Node, key: &Key, incident: &Incident) -> Condition {
     let (drivers, plugins) = (node.waits.drivers(), node.calls.plugins());
@@ -37,9 +37,11 @@ pub fn examine(node: &mut Node) {
     }
     node.review(|key, _| key.operation == OperationKind::Register);
     for (key, (names, left)) in away {
-        if node.waits.follow_absence(left) {
-            let diagnosis =
-                waiting::volumes_outlive_driver(&key.driver, &node.settings.node, node.now - left);
+        let departure =
+            Departure { driver: &key.driver, node: &node.settings.node, away: node.now - left };
+        if node.waits.follow_absence(left)
+            && let Some(diagnosis) = causes::diagnose(Subject::Departure(&departure))
+        {
             let event = node.incidents.event(node.now, names, &diagnosis);
             node.sync(&key, Report::new(diagnosis, event, left.into(), Origin::State).into());
         }

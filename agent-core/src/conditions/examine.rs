@@ -9,6 +9,7 @@ use crate::api;
 use crate::calls::attribution::Attributed;
 use crate::calls::operations::{Conclusion, Operation, Source, State};
 use crate::cause::{Cause, Diagnosis};
+use crate::causes::{self, Case};
 use crate::ids::OperationId;
 use crate::incidents::Report;
 use crate::input::facts::{Facts, FactsRequest, Subject};
@@ -17,7 +18,6 @@ use crate::input::loss::Loss;
 use crate::looks::{Look, Purpose};
 use crate::output::Output;
 use crate::report::events;
-use crate::rules::{self, Case};
 
 impl Node {
     /// One that is still to be examined, or that left a mount.
@@ -37,7 +37,7 @@ impl Node {
             self.calls.steps_of(operation, facts);
         let mount = mounts.get(id);
         let watched = self.volumes.health().get(&operation.use_key());
-        let repeats_own_error = self.incidents.get(&operation.key()).is_some_and(|open| {
+        let repeats_last_error = self.incidents.get(&operation.key()).is_some_and(|open| {
             let earlier = open.event.call.as_ref().map(|call| &*call.message);
             open.cause == Cause::PluginError && earlier == Some(&operation.error.text)
         });
@@ -53,7 +53,7 @@ impl Node {
             // A second look that finds the same confirms it, whatever was lost.
             incomplete: mount.is_none_or(|mount| !mount.was_checked())
                 && self.calls.lost_since(operation.began),
-            repeats_own_error,
+            repeats_last_error,
             fault: steps.fault(operation.kind.unmounts(), &operation.error),
             lines: self.calls.kernel_lines_of(operation, &steps, facts),
             logs: self.calls.log_of(operation),
@@ -94,7 +94,7 @@ pub(super) fn request_for(node: &Node, case: &Case) -> FactsRequest {
             .is_some_and(|since| node.now - since >= node.settings.stall_after),
         ..FactsRequest::default()
     };
-    rules::request_facts(
+    causes::request_facts(
         case,
         node.calls.attribution().unlinked_devices(operation.id),
         &mut request,

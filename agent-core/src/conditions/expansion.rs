@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::examine::Draft;
 use super::{Node, in_use, mounts};
+use crate::causes::{self, Sizes, Subject};
 use crate::csi::OperationKind;
 use crate::evidence::tools::Role;
 use crate::ids::OperationId;
@@ -11,7 +12,6 @@ use crate::incidents::{Condition, Incident};
 use crate::input::facts::Facts;
 use crate::input::key::{Key, Scope};
 use crate::input::step::Step;
-use crate::rules::{self, Sizes};
 use crate::volumes::health::Watched;
 
 /// Two checks of a volume that is short are at most this far apart, unless they fail.
@@ -83,7 +83,7 @@ pub(super) fn examine_success(node: &mut Node, id: OperationId, facts: &Facts) -
     let Some(case) = node.case(id, facts).filter(|case| case.request.capacity > 0) else {
         return true;
     };
-    let Some(diagnosis) = rules::not_expanded(&case) else {
+    let Some(diagnosis) = causes::diagnose(Subject::Expansion(&case)) else {
         if facts.for_caller.is_some() {
             let volume = case.operation.use_key();
             node.volumes.handle_full_size(&volume);

@@ -8,6 +8,7 @@ use tracing::debug;
 use super::{Node, examine, expansion, mounts};
 use crate::calls::operations::{Conclusion, Operation, Source, State};
 use crate::cause::Kind;
+use crate::causes::{self, about};
 use crate::csi::{Code, OperationKind, Outcome};
 use crate::ids::{OperationId, Process};
 use crate::incidents::{Condition, Incident};
@@ -17,7 +18,6 @@ use crate::input::orchestrator::kubelet;
 use crate::input::workload::PodState;
 use crate::output::Output;
 use crate::report::events;
-use crate::rules;
 use crate::volumes::mounts::MountState;
 
 const PATH_CHECKS: Duration = Duration::from_secs(4);
@@ -145,7 +145,7 @@ pub(super) fn examine_hang(node: &mut Node, id: OperationId, facts: &Facts) {
             operation.unreported_attempts,
         );
         node.sync(&key, success);
-    } else if let Some(diagnosis) = rules::diagnose(&case) {
+    } else if let Some(diagnosis) = causes::diagnose(causes::Subject::Call(&case)) {
         examine::report(node, id, facts, diagnosis);
     } else {
         debug!("{}: no verdict, as the plugin may have moved on", key.volume);
@@ -168,10 +168,10 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, has_seen_
         && case.fault.is_none()
         && open.is_some_and(|open| open.is_restored && open.kind == Kind::Stalled);
     let (path, is_placed) = (operation.request.path.clone(), case.unplaced.is_empty());
-    match rules::diagnose(&case).filter(|_| has_evidence && !is_over) {
+    match causes::diagnose(causes::Subject::Call(&case)).filter(|_| has_evidence && !is_over) {
         Some(_) if still_hangs => turned_away(node, id),
         Some(diagnosis) => {
-            if is_placed || !diagnosis.cause.is_fallback() {
+            if is_placed || !about(diagnosis.cause).is_fallback {
                 node.calls.stop_tracing(&path);
             }
             examine::report(node, id, facts, diagnosis);
@@ -195,7 +195,7 @@ pub fn turned_away(node: &mut Node, id: OperationId) {
 /// Tracing paths costs the whole node, so it is not done for a failure whose cause is known.
 pub fn unplaced(node: &mut Node, id: OperationId) {
     let open = node.operation(id).and_then(|operation| node.incidents.get(&operation.key()));
-    if open.is_none_or(|open| open.cause.is_fallback()) {
+    if open.is_none_or(|open| about(open.cause).is_fallback) {
         node.calls.trace_paths_of(id);
     }
 }

@@ -6,6 +6,7 @@ use super::Node;
 use super::examine::{self, Draft};
 use crate::api;
 use crate::cause::{Cause, Kind};
+use crate::causes;
 use crate::csi::OperationKind;
 use crate::evidence::tools::Role;
 use crate::ids::{OperationId, StepId};
@@ -16,7 +17,6 @@ use crate::input::key::Scope;
 use crate::input::step::Step;
 use crate::output::Output;
 use crate::report::events;
-use crate::rules;
 
 /// For long enough to be seen. `explain` shows it for good.
 const PAGES_FOR: Duration = Duration::from_hours(1);
@@ -28,7 +28,7 @@ pub(super) fn condition() -> Condition {
 /// Apart from the call's own verdict, because success does not undo it.
 pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts) {
     let Some(case) = node.case(id, facts) else { return };
-    let Some(diagnosis) = rules::risky_format(&case) else { return };
+    let Some(diagnosis) = causes::diagnose(causes::Subject::Format(&case)) else { return };
     let key = case.operation.key().for_volume(OperationKind::Format);
     // That it was formatted stays the graver news.
     let was_formatted =

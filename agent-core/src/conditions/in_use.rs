@@ -7,6 +7,7 @@ use tracing::debug;
 use super::{Node, journal};
 use crate::api;
 use crate::cause::{Cause, Confidence, Diagnosis};
+use crate::causes::{self, InUse, Recovery, Subject, about};
 use crate::csi::OperationKind;
 use crate::ids::OperationId;
 use crate::incidents::{Condition, Incident, Report};
@@ -14,38 +15,15 @@ use crate::input::facts::Facts;
 use crate::input::key::{Key, Origin};
 use crate::input::workload::PodState;
 use crate::report::{events, status};
-use crate::rules::InUse;
 use crate::volumes::health::Watched;
 use crate::volumes::mounts::{Mount, MountState, next_audit};
 
 /// A fault that no evidence of this run either shows or disproves pages for this long.
 const PATIENCE: Duration = Duration::from_mins(10);
 
-/// What shows that a volume has recovered, when the evidence for its fault went with an earlier run.
-#[derive(Clone, Copy, PartialEq)]
-enum Recovery {
-    /// The fault is in the node's state, so a look that does not find it will do.
-    Look,
-    /// A statistics call succeeds.
-    Statistics,
-    /// The same, or its device completes requests.
-    Activity,
-    /// The filesystem is mounted anew.
-    Remount,
-}
-
-fn recovery(cause: Cause) -> Recovery {
-    match cause {
-        Cause::DeviceMissing => Recovery::Look,
-        Cause::VolumeAbnormal | Cause::StaleMount => Recovery::Statistics,
-        Cause::FilesystemAborted | Cause::FilesystemCorrupt => Recovery::Remount,
-        _ => Recovery::Activity,
-    }
-}
-
 /// What a restored incident needs, or `None` if its filesystem has been replaced since.
 fn needs(incident: &Incident, watched: &Watched) -> Option<Recovery> {
-    match (watched.is_same_as_before_restart(), recovery(incident.cause)) {
+    match (watched.is_same_as_before_restart(), about(incident.cause).recovery) {
         (Some(false), _) => None,
         (None, Recovery::Remount) => Some(Recovery::Activity),
         (_, recovery) => Some(recovery),
@@ -121,7 +99,8 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
     });
     let is_graver =
         |found: &Diagnosis| matches!(found.cause, Cause::DeviceMissing | Cause::FilesystemAborted);
-    if let Some(diagnosis) = volume.diagnose().filter(|found| !is_still_aborted || is_graver(found))
+    if let Some(diagnosis) = causes::diagnose(Subject::InUse(&volume))
+        .filter(|found| !is_still_aborted || is_graver(found))
     {
         let recording =
             journal::recording(node, &key, &diagnosis, |excerpt| excerpt.of_use(&volume, mount));
@@ -175,8 +154,8 @@ pub(super) fn takes_over(node: &mut Node, id: OperationId, diagnosis: &Diagnosis
     else {
         return false;
     };
-    let stands_alone =
-        diagnosis.finding.confidence == Confidence::Confirmed && !diagnosis.cause.is_fallback();
+    let stands_alone = diagnosis.finding.confidence == Confidence::Confirmed
+        && !about(diagnosis.cause).is_fallback;
     let follows = match open.cause {
         // The filesystem still runs.
         Cause::FilesystemCorrupt => false,

@@ -7,6 +7,7 @@ use super::{Node, expansion, in_use, journal};
 use crate::calls::Probe;
 use crate::calls::operations::{Operation, Source};
 use crate::cause::{Cause, Kind};
+use crate::causes::{self, Subject};
 use crate::csi::{OperationKind, Request};
 use crate::ids::{OperationId, Process};
 use crate::incidents::{Condition, Incident};
@@ -17,7 +18,6 @@ use crate::input::orchestrator;
 use crate::input::step::{Effect, Step};
 use crate::output::{Output, Phase};
 use crate::report::events;
-use crate::rules;
 use crate::time::Moment;
 use crate::volumes::mounts::{CHOWN_SILENCE, Mount, MountState};
 
@@ -141,7 +141,7 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
     if matches!(mount.state, MountState::Unmounting(_)) {
         return false;
     }
-    let diagnosis = if is_current { rules::diagnose(&case) } else { None };
+    let diagnosis = if is_current { causes::diagnose(Subject::Call(&case)) } else { None };
     let cause = diagnosis.as_ref().map(|diagnosis| diagnosis.cause);
     let is_later_calls = is_current && is_later_calls(node, mount, facts);
     // A leak from before still needs its remedy.
@@ -249,7 +249,7 @@ pub fn chowning(node: &mut Node, id: OperationId) {
     let Some(case) = node.case(id, &facts) else { return };
     let key = Key { operation: OperationKind::ChangeOwnership, ..case.operation.key() };
     let (Some((first, _)), Some(diagnosis)) =
-        (case.mount.and_then(|mount| mount.chowning), rules::slow_ownership_change(&case))
+        (case.mount.and_then(|mount| mount.chowning), causes::diagnose(Subject::Ownership(&case)))
     else {
         return node.review(|other, _| *other == key);
     };

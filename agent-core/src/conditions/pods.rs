@@ -7,6 +7,7 @@ use tracing::debug;
 use super::{Node, examine, failures, journal, mounts};
 use crate::api;
 use crate::cause::Cause;
+use crate::causes::{self, Subject, Wait};
 use crate::csi::OperationKind;
 use crate::incidents::{Condition, Incident, Report};
 use crate::input::key::{Key, Origin};
@@ -14,7 +15,6 @@ use crate::input::loss::Loss;
 use crate::input::orchestrator::kubelet::{self, LONGEST_RETRY};
 use crate::input::workload::{Inquiry, Pod, PodState, PodVolume};
 use crate::output::Output;
-use crate::rules::waiting::{self, Wait};
 use crate::time::Since;
 
 /// For what only the API can show. A restarted agent that has no API would page for ever.
@@ -140,7 +140,7 @@ fn explain_wait(
         is_watched: node.calls.plugins().of_driver(driver).is_some(),
         inquiry,
     };
-    let Some((diagnosis, phase)) = waiting::diagnose(&wait) else {
+    let Some(diagnosis) = causes::diagnose(Subject::Wait(&wait)) else {
         if let Some((earlier, _)) = inquiry.and_then(|inquiry| inquiry.posted.as_ref()) {
             continue_earlier(node, key, pod.names(volume), since, earlier);
         }
@@ -155,7 +155,7 @@ fn explain_wait(
         return true;
     }
     let event = api::Event {
-        phase: phase.to_string(),
+        phase: wait.phase(diagnosis.cause).to_string(),
         incomplete: wait.incomplete && diagnosis.cause == Cause::Unknown,
         ..node.incidents.event(now, pod.names(volume), &diagnosis)
     };
@@ -178,7 +178,7 @@ fn continue_earlier(
         key = key.for_volume(OperationKind::Stage);
     }
     let Some(diagnosis) =
-        waiting::posted_earlier(earlier).filter(|_| node.incidents.get(&key).is_none())
+        causes::posted_earlier(earlier).filter(|_| node.incidents.get(&key).is_none())
     else {
         return;
     };

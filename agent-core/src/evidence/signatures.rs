@@ -172,7 +172,7 @@ pub struct Match {
 pub struct Signatures(Option<Table<String>>);
 
 impl Signatures {
-    pub fn parse(file: &[u8]) -> Result<Self, Fault> {
+    pub fn parse(file: &[u8], can_be_taught: fn(Cause) -> bool) -> Result<Self, Fault> {
         if file.len() > MAX_FILE_BYTES {
             return Err(Fault::TooLarge);
         }
@@ -188,7 +188,7 @@ impl Signatures {
         }
         for Spanned { value: entry, referenced, .. } in &entries {
             let checked = match entry.meaning.parse::<Cause>() {
-                Ok(cause) if cause.can_be_read_from_text() => entry.check(),
+                Ok(cause) if can_be_taught(cause) => entry.check(),
                 Ok(cause) => Err(format!("an error's text cannot show {cause}")),
                 Err(_) => {
                     Err(format!("{:?} is none of the causes in docs/causes.md", entry.meaning))
@@ -271,15 +271,19 @@ mod tests {
             ("- cause: backend_error", "missing field `pattern`"),
         ] {
             let file = format!("{good}{entry}\n");
-            let fault = Signatures::parse(file.as_bytes()).err().unwrap().to_string();
+            let fault = Signatures::parse(file.as_bytes(), |cause| cause != Cause::MountMissing)
+                .err()
+                .unwrap()
+                .to_string();
             assert!(fault.contains(reason) && fault.contains("line 3"), "{fault}");
         }
-        assert!(Signatures::parse(b"# none yet\n").is_ok());
+        assert!(Signatures::parse(b"# none yet\n", |_| true).is_ok());
     }
 
     #[test]
     fn a_pattern_may_be_a_block_scalar() {
-        let table = Signatures::parse(b"- cause: backend_error\n  pattern: |\n    error #17\n");
+        let table =
+            Signatures::parse(b"- cause: backend_error\n  pattern: |\n    error #17\n", |_| true);
         assert_eq!(table.unwrap().classify("array error #17").len(), 1);
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Report;
 use crate::api;
 use crate::cause::{Cause, Confidence, Diagnosis, Kind};
+use crate::causes::{about, rank};
 use crate::csi::OperationKind;
 use crate::input::journal::OpenIncident;
 use crate::input::key::{Key, Origin, Scope, Target};
@@ -91,9 +92,9 @@ impl Incident {
         if *cause == self.cause {
             return finding.confidence < self.confidence;
         }
-        let is_allowed =
-            also_possible.contains(&self.cause) || (report.lacks_evidence && self.cause < *cause);
-        cause.is_fallback() && is_allowed
+        let is_allowed = also_possible.contains(&self.cause)
+            || (report.lacks_evidence && rank(self.cause) < rank(*cause));
+        about(*cause).is_fallback && is_allowed
     }
 
     /// Takes over what stays the same for an incident's life.

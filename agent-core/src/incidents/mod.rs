@@ -20,6 +20,7 @@ pub use self::incident::Incident;
 use self::incident::without_evidence;
 use crate::api;
 use crate::cause::{Cause, Diagnosis, Kind};
+use crate::causes::about;
 use crate::csi::OperationKind;
 use crate::input::journal::{Entry, OpenIncident};
 use crate::input::key::{Key, Origin, Target};
@@ -120,7 +121,8 @@ impl Incidents {
     /// risk comes first and then the oldest, for a reader that cannot take them all.
     pub fn for_snapshot(&self, now: Moment) -> Vec<api::Event> {
         let mut incidents: Vec<&Incident> = self.open.values().collect();
-        incidents.sort_by_key(|open| (!open.cause.endangers_data(), Reverse(open.since.age(now))));
+        incidents
+            .sort_by_key(|open| (!about(open.cause).endangers_data, Reverse(open.since.age(now))));
         let mut lines = Vec::new();
         for Incident { event, posted, for_tenant, .. } in incidents {
             let mut volumes: Vec<_> = posted.iter().map(|((_, names), _)| names.clone()).collect();
@@ -251,7 +253,7 @@ impl Incidents {
         let (mut is_written, mut is_news) = (true, true);
         if let Some(before) = before {
             // Confidence is news where it decides whether somebody is paged.
-            let now_pages = cause.endangers_data() && before.confidence < incident.confidence;
+            let now_pages = about(cause).endangers_data && before.confidence < incident.confidence;
             let is_same = !is_new_failure && before.kind == kind && !now_pages;
             // The advice changes with what is known, where the summary changes with every second.
             let is_as_posted = is_same && before.event.advice == incident.event.advice;

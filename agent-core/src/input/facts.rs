@@ -280,7 +280,7 @@ impl Mount {
     }
 
     pub fn is_fuse(&self) -> bool {
-        matches!(self.fstype.split('.').next(), Some("fuse" | "fuseblk"))
+        crate::filesystems::is_fuse(&self.fstype)
     }
 }
 

@@ -199,7 +199,7 @@ impl Syscall {
     fn uses_filesystem(&self) -> bool {
         !matches!(self.effect, Effect::Bind | Effect::Change)
             && !["", "none", "tmpfs", "overlay"].contains(&&*self.fstype)
-            && !self.fstype.starts_with("fuse")
+            && !crate::filesystems::is_fuse(&self.fstype)
     }
 
     pub fn is_network(&self) -> bool {
@@ -225,7 +225,7 @@ impl Syscall {
 
 /// What ties a step to its call.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-pub(crate) enum Link {
+pub enum Link {
     #[strum(to_string = "it names the call's path")]
     Path,
     #[strum(to_string = "its goroutine named the call's path or volume")]
@@ -241,7 +241,7 @@ pub(crate) enum Link {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub struct Step {
     pub id: StepId,
     pub parent: Option<StepId>,
     /// The first step of the helper, or of the mount, that this one is part of.
@@ -328,7 +328,7 @@ impl Step {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct KernelLine {
+pub struct KernelLine {
     pub at: Moment,
     pub evidence: Evidence,
 }

@@ -4,11 +4,11 @@ use prost::Message;
 
 use crate::api;
 use crate::calls::operations::{Call, Operation, Source};
+use crate::causes::{Case, waiting_on};
 use crate::csi::OperationKind;
 use crate::csi::Outcome;
 use crate::evidence::Severity;
 use crate::input::step::{Action, Effect, Step};
-use crate::rules::{Case, waiting_on};
 use crate::time::{Calendar, Moment, format_duration, seconds};
 use crate::volumes::health::Trouble;
 use crate::words::clip;

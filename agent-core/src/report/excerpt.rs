@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::calls::operations::{Operation, Source};
 use crate::calls::plugins::Plugin;
+use crate::causes::{Case, InUse, Wait};
 use crate::csi::{Code, Method, Outcome, Request, Statistics};
 use crate::evidence::Evidence;
 use crate::ids::{CallId, PluginId, Process, ProcessId, Worker};
@@ -18,8 +19,6 @@ use crate::input::orchestrator::kubelet;
 use crate::input::recording::Header;
 use crate::input::step::{KernelLine, Step};
 use crate::input::workload::{Inquiry, Pod};
-use crate::rules::waiting::Wait;
-use crate::rules::{Case, InUse};
 use crate::time::{Calendar, Moment, nanos};
 use crate::volumes::mounts::Mount;
 

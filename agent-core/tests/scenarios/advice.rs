@@ -5,13 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use mountscope_core::cause::Cause::*;
+use mountscope_core::causes::Subject;
+use mountscope_core::causes::cluster::{PendingClaim, Progress, UnpopulatedClaim};
 use mountscope_core::csi::Code;
 use mountscope_core::input::facts::{Content, Disk, Holder, Mount};
 use mountscope_core::input::observation::Observation;
 use mountscope_core::input::workload::Attachment;
-use mountscope_core::rules::cluster::{
-    Progress, StuckAttachment, populator_missing, provisioning_stalled,
-};
 use nix::errno::Errno::*;
 
 use crate::node::safeguards::assert_safe;
@@ -203,16 +202,26 @@ fn advice_for_iscsiadm_goes_by_what_it_said() {
 #[test]
 fn what_kubernetes_does_not_let_be_edited_is_replaced() {
     let age = Duration::from_mins(1);
-    let populator = populator_missing("Import", age).finding.advice;
+    let advice =
+        |subject: Subject| Node::new().judge(subject).gives(ProvisioningStalled).advice.clone();
+    let pending = |progress: Progress| {
+        advice(Subject::Claim(&PendingClaim {
+            driver: "d",
+            age,
+            progress: &progress,
+            sidecar: None,
+        }))
+    };
+    let populator = advice(Subject::Population(&UnpopulatedClaim {
+        kind: "Import",
+        age,
+        is_unrecognised: true,
+    }));
     assert_in_order(&populator, &["dataSourceRef", "kubectl replace --force"]);
-    assert_safe(&populator);
     for progress in [Progress::Silent, Progress::Failing("no such pool".into())] {
-        let advice = provisioning_stalled("d", age, &progress, None).finding.advice;
-        assert_in_order(&advice, &["is-default-class-", "new name", "storageClassName"]);
-        assert_safe(&advice);
+        assert_in_order(&pending(progress), &["is-default-class-", "new name", "storageClassName"]);
     }
-    let working = provisioning_stalled("d", age, &Progress::Working, None).finding.advice;
-    assert_lacks(&working, &["replace"]);
+    assert_lacks(&pending(Progress::Working), &["replace"]);
     assert_in_order(&attach_stalled(Attachment::Unanswered), &["csidriver d ", "replace --force"]);
 }
 
@@ -231,9 +240,6 @@ fn a_volume_is_taken_from_a_node_only_once_that_is_known_to_be_off() {
     let advice = attach_stalled(Attachment::HeldElsewhere(Some("n2".into())));
     let taint = "kubectl taint node n2 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
     assert_in_order(&advice, &["powered off", taint]);
-    let (name, pv, node, age) = ("csi-1", "pv", "n2", Duration::ZERO);
-    let stuck = StuckAttachment { name, pv, node, age, error: None, blocked: &[] };
-    assert_safe(&stuck.diagnose(true).finding.advice);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use mountscope_core::causes::about;
 use mountscope_core::evidence::signatures::{MAX_FILE_BYTES, Signatures};
 use mountscope_core::input::observation::Settings;
 use mountscope_core::input::workload::Object;
@@ -140,7 +141,9 @@ pub struct Run {
 fn read_signatures(file: &Path) -> Result<Signatures> {
     let mut bytes = Vec::new();
     let read = super::open_input(file)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let parsed = read.map_err(anyhow::Error::from).and_then(|_| Ok(Signatures::parse(&bytes)?));
+    let parsed = read
+        .map_err(anyhow::Error::from)
+        .and_then(|_| Ok(Signatures::parse(&bytes, |cause| about(cause).can_be_taught)?));
     parsed.with_context(|| format!("cannot use the signatures in {}", file.display()))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use mountscope_core::cause::Cause;
+use mountscope_core::causes::{self, Reporter};
 use mountscope_core::input::workload::Object;
 
 use super::service::Service;
@@ -29,7 +29,7 @@ pub async fn run(
     let (metrics, health) = (service.metrics.clone(), service.health.clone());
     let kubernetes = Kubernetes::connect(access, Some((health.clone(), metrics.clone()))).await?;
     tracing::info!(version = crate::VERSION, listen = %service.address()?, "started");
-    metrics.started("none", Cause::of_cluster());
+    metrics.started("none", causes::all_where(|cause| cause.reporter == Reporter::Cluster));
     let (asker, queries) = tokio::sync::mpsc::channel(MAX_QUERIES);
     let sources = service.serve(Asker(Arc::new(move |query| drop(asker.try_send(query)))));
     let reporter = service.reporter();

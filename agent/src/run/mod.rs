@@ -14,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mountscope_core::cause::Cause;
+use mountscope_core::causes::{self, Reporter};
 use mountscope_core::engine::Engine;
 use mountscope_core::evidence::{self, signatures::Signatures};
 use mountscope_core::input::observation::Settings;
@@ -120,7 +120,7 @@ pub async fn run(config: Config) -> Result<()> {
     if let Some(reason) = &kernel.fallback {
         tracing::info!("using the tracepoint hooks, as fentry is not available ({reason})");
     }
-    metrics.started(hooks, Cause::of_node());
+    metrics.started(hooks, causes::all_where(|cause| cause.reporter == Reporter::Node));
     let log = own_pod.is_some().then(|| service.log.clone());
     let journal = Journal::open(state_dir, log, settings.minimal, metrics.clone(), health.clone());
     let asking = inbox.clone();

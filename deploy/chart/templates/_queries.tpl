@@ -1,7 +1,7 @@
 {{/* The pieces of PromQL that rules/*.yaml share. */}}
 
 {{- define "mountscope.dataCauses" -}}
-mount_not_propagated|publish_without_stage|mount_missing|formatted_after_failed_probe|format_attempted|wrong_device
+format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device
 {{- end -}}
 
 {{- define "mountscope.stuck" -}}

@@ -120,7 +120,9 @@ impl<'a> Steps<'a> {
             own.link == Some(Link::Path)
                 || own.action.target().and_then(orchestrator::parse).is_some()
                 || own.action.devices().next().is_some()
-                || own.syscall().is_some_and(|it| it.is_network() || it.fstype.starts_with("fuse"))
+                || own
+                    .syscall()
+                    .is_some_and(|it| it.is_network() || crate::filesystems::is_fuse(&it.fstype))
         };
         self.group(step).any(|own| own.syscall().is_some() && own.mounts())
             && self.group(step).any(|own| own.action.target().is_some())

@@ -7,11 +7,12 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::StorageClass;
 use mountscope_core::api;
 use mountscope_core::cause::Diagnosis;
+use mountscope_core::causes::cluster::{
+    PendingClaim, Progress, StuckAttachment, StuckResize, UnpopulatedClaim,
+};
+use mountscope_core::causes::{Subject, diagnose};
 use mountscope_core::input::key::Target;
 use mountscope_core::input::workload::{Object, ObjectKind};
-use mountscope_core::rules::cluster::{
-    Progress, StuckAttachment, populator_missing, provisioning_stalled, resize_stalled,
-};
 
 use super::sidecars::{Job, Sidecars};
 use super::store::{Request, Resize};
@@ -80,9 +81,13 @@ async fn ask_about_claim(
     // The provisioner stands down for a populator, and the copy can take hours. The claim that a
     // populator makes for its own work is checked like any other.
     if !request.populator.is_empty() {
-        let unknown = latest("UnrecognizedDataSourceKind")
-            .map(|_| populator_missing(&request.populator, elapsed(request.since)));
-        return Ok(unknown.map(|diagnosis| of_claim(diagnosis, (namespace, name), request)));
+        let claim = UnpopulatedClaim {
+            kind: &request.populator,
+            age: elapsed(request.since),
+            is_unrecognised: latest("UnrecognizedDataSourceKind").is_some(),
+        };
+        let diagnosis = diagnose(Subject::Population(&claim));
+        return Ok(diagnosis.map(|diagnosis| of_claim(diagnosis, (namespace, name), request)));
     }
     // A provisioner can hand a claim back to the scheduler, which then waits for a consumer again.
     if !request.has_node && !request.class.is_empty() && state == Progress::Silent {
@@ -100,13 +105,13 @@ async fn ask_about_claim(
         .find(kubernetes, (&request.provisioner, Job::Provisioner), reporter)
         .await
         .unwrap_or_default();
-    let diagnosis = provisioning_stalled(
-        &request.provisioner,
-        elapsed(request.since),
-        &state,
-        sidecar.as_ref(),
-    );
-    Ok(Some(of_claim(diagnosis, (namespace, name), request)))
+    let diagnosis = diagnose(Subject::Claim(&PendingClaim {
+        driver: &request.provisioner,
+        age: elapsed(request.since),
+        progress: &state,
+        sidecar: sidecar.as_ref(),
+    }));
+    Ok(diagnosis.map(|diagnosis| of_claim(diagnosis, (namespace, name), request)))
 }
 
 fn of_claim(diagnosis: Diagnosis, (namespace, name): (&str, &str), request: Request) -> Diagnosed {
@@ -132,10 +137,7 @@ async fn ask_about_resize(
         "" => None,
         name => kubernetes.get::<StorageClass>(name).await?,
     };
-    // Without this the API refuses to raise a request, so the claim was bound to a smaller PV by hand.
-    let Some(class) = class.filter(|class| class.allow_volume_expansion == Some(true)) else {
-        return Ok(None);
-    };
+    let Some(class) = class else { return Ok(None) };
     let (namespace, name) = name.split_once('/').unwrap_or_default();
     let all = events::of(kubernetes, namespace, "uid", &resize.uid).await?;
     // An earlier expansion's events are kept for an hour.
@@ -152,8 +154,17 @@ async fn ask_about_resize(
     let driver =
         if resize.provisioner.is_empty() { &class.provisioner } else { &resize.provisioner };
     let sidecar = sidecars.find(kubernetes, (driver, Job::Resizer), "").await.unwrap_or_default();
-    let (age, sizes) = (elapsed(resize.since), (&*resize.capacity, &*resize.asked));
-    let diagnosis = resize_stalled(driver, sizes, age, &progress, sidecar.as_ref());
+    let age = elapsed(resize.since);
+    let stuck = StuckResize {
+        driver,
+        capacity: &resize.capacity,
+        asked: &resize.asked,
+        is_allowed: class.allow_volume_expansion == Some(true),
+        age,
+        progress: &progress,
+        sidecar: sidecar.as_ref(),
+    };
+    let Some(diagnosis) = diagnose(Subject::Resize(&stuck)) else { return Ok(None) };
     let (volume, _) = names_of_pv(kubernetes, driver, pv).await?;
     let (namespace, name) = (namespace.to_owned(), name.to_owned());
     let claim =
@@ -190,8 +201,9 @@ pub async fn ask(
         age: elapsed(since),
         error: attachment.error.as_deref(),
         blocked: &names,
+        is_orphan,
     };
-    let diagnosis = stuck.diagnose(is_orphan);
+    let Some(diagnosis) = diagnose(Subject::Attachment(&stuck)) else { return Ok(None) };
     let of_pod = |pod: &Object| api::Volume {
         pod: pod.name.clone(),
         pod_uid: pod.uid.clone(),

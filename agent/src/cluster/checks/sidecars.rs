@@ -10,7 +10,7 @@ use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
-use mountscope_core::rules::cluster::Sidecar;
+use mountscope_core::causes::cluster::Sidecar;
 use mountscope_core::words::mentions;
 use tokio::sync::Mutex;
 

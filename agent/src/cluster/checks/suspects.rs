@@ -180,9 +180,6 @@ pub fn condition_at_end(store: &Store, suspect: &Suspect) -> Condition {
 #[cfg(test)]
 mod tests {
     use mountscope_core::cause::Cause;
-    use mountscope_core::rules::cluster::{
-        Progress, StuckAttachment, provisioning_stalled, resize_stalled,
-    };
     use serde_json::json;
 
     use super::super::store;
@@ -195,20 +192,15 @@ mod tests {
         let (mut finder, age) =
             (Finder::new(Duration::from_secs(30)), Duration::from_secs(seconds));
         finder.look(store, START);
-        let diagnose = |suspect| match suspect {
-            Suspect::Claim { .. } => Some(provisioning_stalled("d", age, &Progress::Silent, None)),
-            Suspect::Resize { .. } => {
-                Some(resize_stalled("d", ("1Gi", "2Gi"), age, &Progress::Silent, None))
-            }
-            Suspect::Attachment { is_orphan, .. } => {
-                let (name, pv, node) = ("a", "pv", "n");
-                let stuck = StuckAttachment { name, pv, node, age, error: None, blocked: &[] };
-                Some(stuck.diagnose(is_orphan))
-            }
+        let cause = |suspect| match suspect {
+            Suspect::Claim { .. } => Some(Cause::ProvisioningStalled),
+            Suspect::Resize { .. } => Some(Cause::ResizeStalled),
+            Suspect::Attachment { is_orphan: true, .. } => Some(Cause::AttachmentOrphaned),
+            Suspect::Attachment { .. } => Some(Cause::DetachStalled),
             Suspect::Undecided => None,
         };
         let suspects = finder.look(store, START + age).unwrap().by_key.into_values();
-        suspects.filter_map(diagnose).map(|diagnosis| diagnosis.cause).collect()
+        suspects.filter_map(cause).collect()
     }
 
     fn with_attachment(deleted: Option<SystemTime>, has_node: bool) -> Store {

@@ -1,0 +1,84 @@
+//! fsck left errors uncorrected, or the kernel found the structure damaged. If the filesystem is mounted and still running, the
+//! event is a warning.
+//!
+//! - **Confirm:** `fsck -n DEVICE` or `xfs_repair -n DEVICE`, while it is mounted nowhere.
+//! - **Fix:** [Snapshot and repair it](#repairing-a-filesystem), or restore a backup to a new volume.
+
+use crate::causes::prelude::*;
+use crate::causes::shared::advice::check_filesystem;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[
+        rule(Test::Failed(filesystem_corrupt)),
+        rule(Test::InUse(filesystem_corrupt_in_use)).ruled_out_by(&[
+            Cause::DeviceMissing,
+            Cause::FilesystemAborted,
+            Cause::StaleMount,
+            Cause::ServerUnreachable,
+            Cause::DeviceIoError,
+            Cause::VolumeUnresponsive,
+        ]),
+    ],
+    yields_to: &[Cause::FilesystemMismatch],
+    can_be_taught: true,
+    recovery: Recovery::Remount,
+    ..DEFAULT
+};
+
+const FSCK_LEFT_ERRORS: i32 = 4;
+
+fn filesystem_corrupt_in_use(volume: &InUse) -> Option<Finding> {
+    // A line from before the agent started may be about an earlier disk with this name.
+    let is_on_record = volume.watched.was_found && volume.facts.filesystem.has_errors;
+    let line = volume
+        .of_device(Sign::Damaged)
+        .filter(|damage| damage.last > volume.watched.since || is_on_record)?;
+    let finding = Finding::new(
+        format!(
+            "The filesystem on {} has detected corruption, but is still running.",
+            volume.device()
+        ),
+        format!(
+            "Snapshot the volume. Then stop the workload, and check the filesystem before the \
+             damage spreads. {}",
+            check_filesystem(&volume.watched.mount.fstype)
+        ),
+    );
+    Some(finding.detail(logged(&line.first)).of_kind(Kind::Warning))
+}
+
+fn filesystem_corrupt(case: &Case) -> Option<Finding> {
+    case.fault?;
+    let gave_up = |step: &&Step| step.is(Role::Check) && step.exit_code() == Some(FSCK_LEFT_ERRORS);
+    let by_code = case.steps.failures().iter().any(gave_up)
+        || case.failed_with(&[Errno::EUCLEAN, Errno::EBADMSG]);
+    let said = case.shown(Sign::Corrupt);
+    let finding = Finding::new(
+        format!(
+            "The filesystem on {} is damaged, and was not repaired automatically.",
+            case.device()
+        ),
+        format!(
+            "Snapshot the volume first, and do not format it. {}",
+            check_filesystem(case.fs_type())
+        ),
+    );
+    // A device that cannot be read looks damaged too, and a repair would then do harm.
+    let is_readable = case.block().is_some() && case.logged(Sign::BlockIoError).is_none();
+    (by_code || said.is_some()).then(|| {
+        finding
+            .detail(said.or_else(|| case.telling_line()))
+            .confirmed_if(by_code && is_readable && case.is_sure())
+    })
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        let code = if hit { 4 } else { 1 };
+        node.stage("v").probe(DISK, "TYPE=ext4").run("fsck -a /dev/sdc", code, "").fail();
+        Some(PluginError)
+    }
+}

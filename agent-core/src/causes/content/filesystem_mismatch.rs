@@ -1,0 +1,75 @@
+//! The device contains a different filesystem from the one that the volume requests, or a layer such as LUKS or LVM.
+//!
+//! - **Confirm:** Compare `blkid -p DEVICE` with the PV's `fsType`.
+//! - **Fix:** [Recreate the volume's definition](#recreating-a-volumes-definition) with the filesystem type that is on the device. Do not format it.
+
+use crate::causes::prelude::*;
+use crate::causes::shared::content::if_stopped_by_content;
+use crate::input::orchestrator::Orchestrator;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::Failed(filesystem_mismatch))],
+    yields_to: &[Cause::PartitionedDevice],
+    can_be_taught: true,
+    ..DEFAULT
+};
+
+/// What drivers use when the request names no type.
+const DEFAULT_FS_TYPE: &str = "ext4";
+
+fn filesystem_mismatch(case: &Case) -> Option<Finding> {
+    let probe = Probe::of(case)?;
+    let Probed::Filesystem(found) = probe.content else { return None };
+    let is_asked_for = !case.fs_type().is_empty();
+    let wanted = if is_asked_for || case.mount_failed() { case.fs_type() } else { DEFAULT_FS_TYPE };
+    let fits =
+        [found, "", "auto"].contains(&wanted) || (wanted == "ext4" && found.starts_with("ext"));
+    let is_layer = found.starts_with("crypto_") || found.ends_with("_member");
+    // A plugin that opens encrypted volumes finds a layer there every time, and is not stopped by it.
+    // Some plugins want the very type, or take it from a parameter of their own.
+    let complaint = case.told(Sign::OtherFormat).filter(|_| case.fault.is_none());
+    if (fits && complaint.is_none()) || (is_layer && !case.mount_failed()) {
+        return None;
+    }
+    let remedy = match is_layer {
+        _ if found == "swap" => "Check that this is the right disk.".to_owned(),
+        true if found.starts_with("crypto_") => {
+            "The volume is encrypted: configure the driver to unlock it before mounting.".to_owned()
+        }
+        true => {
+            "The device is a member of an LVM group, a RAID array or a pool. Make sure that it is \
+             the right disk, and that no other node has it active. Then activate that, and mount \
+             its volume instead."
+                .to_owned()
+        }
+        false => {
+            let Orchestrator { fs_type_setting, how_to_change_volume, .. } = case.orchestrator();
+            format!("The {fs_type_setting} has to be {found}: {how_to_change_volume}")
+        }
+    };
+    let request = match is_asked_for {
+        _ if wanted == found => "has a parameter that requests another type".to_owned(),
+        true => format!("is to be mounted as {wanted}"),
+        false => format!("specifies no filesystem type, so drivers default to {wanted}"),
+    };
+    let finding = Finding::new(
+        format!("{} has {found} on it, but the volume {request}.", capitalised(&case.device())),
+        format!("The device contains data: do not format it. {remedy}"),
+    );
+    if_stopped_by_content(
+        case,
+        Some(&probe),
+        finding.detail(complaint).confirmed_if(is_asked_for && probe.is_sure(case)),
+    )
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        let found = if hit { "TYPE=xfs" } else { "TYPE=ext3" };
+        node.stage("v").probe(DISK, found).fail_mount(DISK, EINVAL).fail();
+        Some(MountFailed)
+    }
+}

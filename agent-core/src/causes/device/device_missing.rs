@@ -1,0 +1,225 @@
+//! The device's path does not resolve for the plugin, or the plugin cannot find the disk with the request's LUN, WWN or serial
+//! number. The summary lists the disks that the node has. For a [mounted volume](#while-mounted), the disk was removed.
+//!
+//! - **Confirm:** `lsblk` on the node; `ls -l` on the path, on the node and in the plugin's container.
+//! - **Fix:** If the node has no such disk, check the attachment at the provider. If it has the disk but not the symlink, check
+//!   the udev rules and run `udevadm trigger --name-match=DEVICE`. If the node has both but the plugin does not see them, its
+//!   container needs the node's `/dev`; that [changes the plugin](#changing-the-plugin).
+
+use crate::causes::prelude::*;
+use crate::causes::shared::advice::activate_logical_volume;
+use crate::causes::shared::in_use::RESTART;
+use crate::causes::shared::layers::unmapped_paths;
+use crate::causes::shared::modules::{control_device, wanted_module};
+use crate::evidence::Evidence;
+use crate::input::facts::{Disk, Outage};
+use crate::paths::logical_volume;
+use crate::words::{format_size, mentions};
+
+pub const CAUSE: Definition = Definition {
+    rules: &[
+        rule(Test::FailedOrPolling(device_missing)).doubted_by(&[Cause::VolumeInactive]),
+        rule(Test::FailedOrPolling(needed_for_unmount)),
+        rule(Test::Failed(control_device_missing)),
+        rule(Test::InUse(device_missing_in_use)),
+    ],
+    yields_to: &[Cause::EncryptionKeyRejected],
+    can_be_taught: true,
+    recovery: Recovery::Look,
+    ..DEFAULT
+};
+
+const MAX_DISKS: usize = 8;
+
+fn device_missing_in_use(volume: &InUse) -> Option<Finding> {
+    let block = volume.watched.block.as_ref();
+    let is_gone = volume.facts.is_absent(&volume.watched.mount.device)
+        || block.is_some_and(|block| block.outage == Some(Outage::Removed));
+    let finding = Finding::new(
+        format!(
+            "The disk under {} was removed from this node while the volume was mounted.",
+            volume.device()
+        ),
+        format!(
+            "Find out at the provider what detached it. The mount does not recover even if the \
+             disk comes back: {RESTART}."
+        ),
+    );
+    is_gone.then(|| finding.confirmed_if(true))
+}
+
+fn control_device_missing(case: &Case) -> Option<Finding> {
+    let (path, (module, said)) = control_device(case).zip(wanted_module(case))?;
+    let finding = Finding::new(
+        format!("The kernel module {module} is loaded, but {path} does not exist for the plugin."),
+        format!(
+            "{SPARE_THE_PLUGIN} Mount the node's /dev, or at least {path}, into the plugin's \
+             container. If the module was loaded after the plugin started, restarting the plugin \
+             is enough."
+        ),
+    );
+    (case.facts.has_module(&module) == Some(true) && case.facts.is_absent(path))
+        .then(|| finding.detail(said))
+}
+
+/// The disks that did arrive, as a sentence.
+fn disks_present(case: &Case) -> Option<String> {
+    let disks = case.facts.disks.as_ref()?;
+    let describe = |disk: &Disk| {
+        let lun = disk.lun.map(|lun| format!(", LUN {lun}")).unwrap_or_default();
+        let id = if disk.id.is_empty() { String::new() } else { format!(", {}", disk.id) };
+        format!("{} ({}{lun}{id})", disk.name, format_size(disk.bytes))
+    };
+    let more = (disks.len() > MAX_DISKS).then(|| format!("{} older ones", disks.len() - MAX_DISKS));
+    let names = listed(disks.iter().take(MAX_DISKS).map(describe).chain(more));
+    Some(if disks.is_empty() {
+        "The node has no disks.".to_owned()
+    } else {
+        format!("The node's disks are {names}.")
+    })
+}
+
+fn find_the_disk() -> String {
+    format!(
+        "Check with the storage provider that the volume is attached or mapped to this node, \
+         and look for it with lsblk. If the disk is there but its symlink is missing, check the \
+         udev rules and run `udevadm trigger --name-match=DEVICE`. If the node has both, the \
+         plugin's container needs the node's /dev. {SPARE_THE_PLUGIN}"
+    )
+}
+
+/// The plugin got no further than an iSCSI login, which has not brought the volume's LUN.
+fn logged_in_to_nothing(case: &Case) -> Option<String> {
+    let logs_in =
+        |step: &&Step| step.action.args().iter().any(|arg| ["--login", "-l"].contains(&&**arg));
+    let last = case.steps.iter().rfind(|step| !step.is(Role::Query) && !step.is(Role::Wrapper));
+    let login =
+        last.filter(|step| step.name() == "iscsiadm" && step.succeeded()).filter(logs_in)?;
+    let target = login.action.operands().find(|arg| arg.contains("iqn."));
+    let is_it = |disk: &Disk| {
+        !disk.target.is_empty()
+            && target.is_none_or(|iqn| mentions(iqn, &disk.target))
+            && case.request.lun.is_none_or(|lun| disk.lun == Some(lun))
+    };
+    let is_absent = !case.facts.disks.as_ref()?.iter().any(is_it);
+    is_absent.then(|| {
+        "The iSCSI login succeeded, but the target does not export the LUN to this node.".to_owned()
+    })
+}
+
+/// The request has only a LUN, a WWN or a serial number, so the plugin's words must tell.
+fn disk_not_found(case: &Case) -> Option<Finding> {
+    let by_step = case.step_without_device().filter(|_| case.has_lead_to_device());
+    let said = case
+        .told(Sign::NoSuchDisk)
+        .filter(|_| case.fault.is_none() && case.operation.kind.mounts())
+        .or(by_step
+            .map(|step| format!("The plugin ran {} with an empty device path.", step.name())))
+        .or_else(|| logged_in_to_nothing(case))?;
+    let names = || case.request.clues.iter().map(|clue| &**clue).chain([&*case.request.volume_id]);
+    let arrived =
+        case.facts.disks.iter().flatten().find(|disk| names().any(|name| disk.answers_to(name)));
+    let lun = case.request.lun.map(|lun| format!(" at LUN {lun}")).unwrap_or_default();
+    let finding = Finding::new(
+        format!("The plugin cannot find the volume's disk{lun} on this node."),
+        find_the_disk(),
+    )
+    .detail(
+        arrived
+            .map(|disk| format!("The disk is present on the node as {}.", disk.name))
+            .or_else(|| disks_present(case)),
+    )
+    .detail(said);
+    let has_other_reason = case.error_points_elsewhere() || case.said(Sign::BadParameter).is_some();
+    Some(finding.only_possible_if(has_other_reason || !unmapped_paths(case).is_empty()))
+}
+
+/// An unmount needs no device, but some plugins look it up first.
+fn needed_for_unmount(case: &Case) -> Option<Finding> {
+    let path = case.device_path().filter(|_| case.operation.kind.unmounts())?;
+    let is_mounted = case.facts.for_caller.iter().flatten().any(|mount| mount.device == path);
+    let says_so = case.error().about(Sign::NoSuchFile).any(|named| named == path);
+    let finding = Finding::new(
+        format!(
+            "The volume is mounted from {path}, which no longer exists for the plugin. The \
+             plugin refuses to unmount without that device."
+        ),
+        "If lsblk does not show the disk, find out at the provider what detached it. Once no \
+         workload uses that path, unmount it manually, without --lazy or --force; the next \
+         attempt then usually succeeds.",
+    );
+    (is_mounted && says_so && case.fault.is_none()).then(|| finding.detail(case.quoted_error()))
+}
+
+/// A path that is absent proves little alone: plugins detach after a failure, and on some clouds
+/// the path in the request never exists.
+fn device_missing(case: &Case) -> Option<Finding> {
+    let Some(path) = case.device_path() else { return disk_not_found(case) };
+    if case.operation.kind.unmounts() {
+        return None;
+    }
+    let is_absent = case.facts.is_absent(path);
+    let says_so = |said: &Evidence| said.about(Sign::NoSuchFile).any(|named| named == path);
+    let printed_so = case.complaints().any(|step| says_so(&step.output));
+    let (witness, is_missing, is_loose) = match (case.fault, Probe::of(case)) {
+        (Some(fault), _) if fault.syscall().is_some() => (
+            Some(fault),
+            printed_so || (is_absent && case.failed_with(&[Errno::ENOENT, Errno::ENXIO])),
+            false,
+        ),
+        (Some(fault), _) => {
+            let used_it =
+                case.complaints().any(|step| step.action.devices().any(|used| used == path));
+            let missed_it = printed_so || (is_absent && case.printed(Sign::NoSuchFile).is_some());
+            (Some(fault), used_it && missed_it && fault.exit_code() != Some(127), false)
+        }
+        (None, Some(Probe { step, content })) => {
+            let was_not_there = matches!(content, Probed::Unreadable(Sign::NoSuchFile, _));
+            (
+                Some(step),
+                was_not_there
+                    || (is_absent && content == Probed::Blank && case.steps.ends_with(step)),
+                false,
+            )
+        }
+        (None, None) => {
+            let error = case.error();
+            let is_about_it = says_so(error)
+                || (case.told(Sign::NoSuchDisk).is_some() && !case.error_points_elsewhere());
+            // udev's links are there for as long as their disks are.
+            let is_expected = error.devices().any(|named| named == path)
+                || (path.starts_with("/dev/disk/") && case.facts.hidden.is_none());
+            let has_other_reason = error.signs().any(|sign| sign != Sign::NoMultipathMap);
+            let only_looked = case.steps.iter().all(|step| step.role.is_some() && !step.mounts());
+            let is_open = is_about_it || !has_other_reason;
+            (None, is_absent && only_looked && is_open, !is_about_it && !is_expected)
+        }
+    };
+    let finding = Finding::new(
+        format!("The device {path} does not exist for {}.", case.actor()),
+        match logical_volume(path) {
+            Some((group, volume)) if !volume.starts_with(char::is_numeric) => format!(
+                "If lvs lists it, it is a logical volume. {} If not, it is a disk. {}",
+                activate_logical_volume(&format!("{group}/{volume}")),
+                find_the_disk()
+            ),
+            _ => find_the_disk(),
+        },
+    );
+    is_missing.then(|| {
+        finding
+            .detail(disks_present(case))
+            .confirmed_if(is_absent && witness.is_some_and(Step::is_surely_the_calls))
+            .only_possible_if(is_loose || !unmapped_paths(case).is_empty())
+    })
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        node.stage("v").fail_mount(if hit { "/dev/sdd" } else { DISK }, ENOENT).fail();
+        Some(MountFailed)
+    }
+}

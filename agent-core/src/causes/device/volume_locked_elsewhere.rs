@@ -1,0 +1,45 @@
+//! The backend reports that another client is using the volume. The only evidence is a message from the kernel, a helper or the
+//! plugin, so the confidence is at most `likely`.
+//!
+//! - **Confirm:** The backend's own tool, such as `rbd status`, `drbdadm status` or `sg_persist -r`.
+//! - **Fix:** Make sure that the other client is shut down or fenced, and only then break its lock.
+
+use crate::causes::prelude::*;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::Failed(volume_locked_elsewhere))],
+    yields_to: &[Cause::DeviceMissing],
+    can_be_taught: true,
+    ..DEFAULT
+};
+
+const DRBD_WITHOUT_DATA: &str = "Run drbdadm status first, because DRBD gives the same error to \
+     a node that reaches no up-to-date replica. ";
+
+fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
+    // DRBD refuses a reader so while another node is primary.
+    let is_drbd = case.device().contains("/dev/drbd");
+    let by_drbd = is_drbd && case.failed_with(&[Errno::EMEDIUMTYPE]);
+    let said = case.said(Sign::LockedElsewhere).or(by_drbd.then(String::new))?;
+    let finding = Finding::new(
+        "The storage backend reports that another client is using the volume.",
+        format!(
+            "{}Find the other client, usually the node that ran the workload before, and make sure \
+             that it is shut down or fenced before you break its lock. Two writers corrupt the \
+             filesystem.",
+            if is_drbd { DRBD_WITHOUT_DATA } else { "" }
+        ),
+    );
+    (!case.operation.kind.unmounts()).then(|| finding.detail(said))
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        let error = format!("it is locked by another {}", if hit { "node" } else { "request" });
+        node.stage("v").reply(Code::INTERNAL, &error);
+        Some(PluginError)
+    }
+}

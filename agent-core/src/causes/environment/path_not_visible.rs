@@ -1,0 +1,56 @@
+//! The directory that contains the staging or target path is not mounted into the plugin's container. Kubernetes 1.24 moved
+//! staging out of `csi/pv`, so the directory that older charts mount no longer includes it.
+//!
+//! - **Confirm:** Compare the path with the `volumeMounts` of the plugin's container.
+//! - **Fix:** This [changes the plugin](#changing-the-plugin). Mount kubelet's root directory into the container at the same
+//!   path, with `mountPropagation: Bidirectional`.
+
+use crate::causes::prelude::*;
+use crate::input::orchestrator;
+use crate::paths::parent;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::Failed(path_not_visible))],
+    yields_to: &[Cause::HelperMissing],
+    can_be_taught: true,
+    ..DEFAULT
+};
+
+fn path_not_visible(case: &Case) -> Option<Finding> {
+    let hidden = case.facts.hidden.as_ref()?;
+    let says_so = match case.fault {
+        Some(fault) if fault.syscall().is_some() => case.failed_with(&[Errno::ENOENT]),
+        Some(_) => case.printed(Sign::NoSuchFile).is_some(),
+        None => case.error().has(Sign::NoSuchFile),
+    };
+    let did_nothing = case.fault.is_none() && case.steps.iter().all(|step| step.is(Role::Query));
+    let needed = orchestrator::kubelet::parse(&hidden.path)
+        .map_or(parent(&hidden.path), |volume| volume.root);
+    let reason = match &hidden.nearest {
+        Some((mount, true)) => format!("Its container has that directory, but mounted at {mount}."),
+        Some((mount, false)) => {
+            format!("Its container mounts {mount}, which does not include that path.")
+        }
+        None => "That directory is not mounted into its container.".to_owned(),
+    };
+    let finding = Finding::new(
+        format!("The plugin cannot see {}. {reason}", hidden.path),
+        format!("{SPARE_THE_PLUGIN} {}", (case.orchestrator().how_to_share_directory)(needed)),
+    );
+    (says_so || did_nothing).then(|| {
+        finding
+            .confirmed_if(says_so && (case.fault.is_none() || case.is_sure()))
+            .only_possible_if(!says_so && case.error_points_elsewhere())
+    })
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        node.facts.hidden = hit.then(|| Hidden { path: staging("v"), nearest: None });
+        node.stage("v").reply(Code::INTERNAL, "mkdir: no such file or directory");
+        Some(PluginError)
+    }
+}

@@ -1,0 +1,72 @@
+//! A pod needs a driver that is not in this node's CSINode. The summary says why: no plugin runs on the node, the plugin has
+//! exited, its socket was never registered, or its registration is unfinished or was refused.
+//!
+//! - **Confirm:** `kubectl get csinode NODE -o yaml`.
+//! - **Fix:** Run the driver on this node or schedule the workload elsewhere. If the plugin is running, fix the registrar
+//!   sidecar or the error that kubelet reports.
+
+use crate::causes::prelude::*;
+use crate::causes::shared::waiting::{QUOTE_BYTES, Wait};
+use crate::output::Phase;
+use crate::waits::drivers::Absence;
+use crate::words::clip;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::Wait(driver_not_registered))],
+    yields_to: &[Cause::DuplicateVolumeHandle],
+    phase: Some(Phase::Register),
+    ..DEFAULT
+};
+
+fn driver_not_registered(wait: &Wait) -> Option<Finding> {
+    let (reason, advice) = match wait.absence.as_ref()? {
+        Absence::NoPlugin => (
+            "no plugin for it runs here".to_owned(),
+            "Install the driver, or make its DaemonSet run on this node: check its node selector and \
+             tolerations, and whether its pod is starting. If it is meant for some nodes only, give the \
+             workload the same node selector.",
+        ),
+        Absence::Exited => (
+            "its plugin has exited".to_owned(),
+            "Find out why the driver's pod on this node is not running, from its status and the log of its previous run.",
+        ),
+        Absence::NeverAnnounced { socket } => (
+            format!(
+                "its plugin serves {socket}, but that socket has never been registered with kubelet"
+            ),
+            "Check the node-driver-registrar sidecar in the driver's pod: it must be running, and have \
+             kubelet's plugins_registry directory mounted, under kubelet's real root.",
+        ),
+        Absence::Undecided => (
+            "its registration has started, but kubelet has not accepted it".to_owned(),
+            "kubelet is waiting for the plugin's NodeGetInfo or for the API server. Check that the \
+             registrar's --kubelet-registration-path is the plugin's socket as the node sees it.",
+        ),
+        Absence::Refused(error) => (
+            format!("kubelet refused its registration: \"{}\"", clip(error, QUOTE_BYTES)),
+            "Fix the error that kubelet reports; the registrar retries automatically. Usually \
+             the plugin's NodeGetInfo call fails, or a topology label conflicts with the node's.",
+        ),
+    };
+    let advice = match wait.absence {
+        // The fix is often a change to the DaemonSet, which restarts the plugin on every node.
+        Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided) => {
+            format!("{advice} {SPARE_THE_PLUGIN}")
+        }
+        _ => advice.to_owned(),
+    };
+    Some(Finding::confirmed(
+        format!("The driver {} is not registered on {}: {reason}.", wait.volume.driver, wait.node),
+        advice,
+    ))
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        node.register(&[if hit { "other" } else { "d" }]).pod(&[("v", "v")], |_| {}).wait(40);
+        Some(Unknown)
+    }
+}

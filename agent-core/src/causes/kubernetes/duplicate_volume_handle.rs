@@ -1,0 +1,48 @@
+//! Two PVs of one pod have the same driver and `volumeHandle`. kubelet mounts one and waits for both.
+//!
+//! - **Confirm:** `kubectl get pv A B -o jsonpath='{..volumeHandle}'`.
+//! - **Fix:** Mount one claim twice. Delete neither claim: under the reclaim policy `Delete` that deletes the data of both. Most
+//!   drivers find the data by the `volumeHandle`, so [recreate the volume's definition](#recreating-a-volumes-definition) with
+//!   another only if the driver's manual gives a second form for the same data.
+
+use crate::causes::prelude::*;
+use crate::causes::shared::waiting::Wait;
+use crate::input::orchestrator::kubelet::RECREATE_PV;
+use crate::output::Phase;
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::Wait(duplicate_volume_handle))],
+    phase: Some(Phase::Publish),
+    ..DEFAULT
+};
+
+fn duplicate_volume_handle(wait: &Wait) -> Option<Finding> {
+    if wait.twins.is_empty() {
+        return None;
+    }
+    let pvs = listed(wait.twins.iter().copied().chain([&*wait.volume.name]));
+    let finding = Finding::confirmed(
+        format!(
+            "The PVs {pvs} have the same driver and volumeHandle. kubelet treats them as one \
+                 volume, so it mounts one and keeps waiting for the other."
+        ),
+        format!(
+            "Use one claim, and mount it twice with subPath; delete neither claim, as \
+                 that can delete the data of both. Most drivers find the data by the volumeHandle, \
+                 so change it only if the driver's manual gives a second form for the same data. \
+                 In that case, for one of the PVs: {RECREATE_PV}"
+        ),
+    );
+    Some(finding.of_kind(Kind::Failed))
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        node.register(&["d"]).pod(&[("v", "v"), ("w", if hit { "v" } else { "w" })], |_| {});
+        node.bring_up().wait(70);
+        None
+    }
+}

@@ -1,0 +1,174 @@
+//! One file for each cause, in folders by the manual's chapters.
+//!
+//! A file's name is its cause's, and its `//!` comment is its entry in `docs/causes.md`. `build.rs`
+//! makes the enum [`Cause`] from those names, so the list below is the only one.
+
+mod reaching {
+    pub mod encryption_key_rejected;
+    pub mod module_missing;
+    pub mod multipath_missing;
+    pub mod node_service_down;
+    pub mod session_failed;
+    pub mod volume_inactive;
+    pub mod wrong_device;
+}
+
+mod device {
+    pub mod device_busy;
+    pub mod device_io_error;
+    pub mod device_missing;
+    pub mod device_read_only;
+    pub mod device_too_small;
+    pub mod volume_locked_elsewhere;
+}
+
+mod content {
+    pub mod bad_mount_option;
+    pub mod duplicate_uuid;
+    pub mod filesystem_corrupt;
+    pub mod filesystem_mismatch;
+    pub mod format_attempted;
+    pub mod format_failed;
+    pub mod formatted_after_failed_probe;
+    pub mod partitioned_device;
+    pub mod unformatted_read_only;
+    pub mod unsupported_features;
+}
+
+mod environment {
+    pub mod bad_parameter;
+    pub mod filesystem_unsupported;
+    pub mod helper_missing;
+    pub mod mount_limit_reached;
+    pub mod node_disk_full;
+    pub mod not_idempotent;
+    pub mod out_of_memory;
+    pub mod path_not_visible;
+    pub mod plugin_died;
+    pub mod plugin_unprivileged;
+}
+
+mod network {
+    pub mod access_denied;
+    pub mod backend_error;
+    pub mod daemon_failed;
+    pub mod server_unreachable;
+    pub mod share_missing;
+}
+
+mod expansion {
+    pub mod expand_failed;
+    pub mod not_expanded;
+    pub mod resize_stalled;
+}
+
+mod hangs {
+    pub mod helper_stalled;
+    pub mod mount_stalled;
+    pub mod ownership_change_slow;
+    pub mod plugin_stalled;
+}
+
+mod wrong_result {
+    pub mod mount_missing;
+    pub mod mount_not_propagated;
+    pub mod publish_without_stage;
+    pub mod stacked_mounts;
+    pub mod still_mounted;
+}
+
+mod while_mounted {
+    pub mod filesystem_aborted;
+    pub mod volume_abnormal;
+    pub mod volume_unresponsive;
+}
+
+mod after_mount {
+    pub mod mount_leaked;
+    pub mod stale_mount;
+    pub mod target_busy;
+    pub mod target_not_empty;
+}
+
+mod unexplained {
+    pub mod helper_failed;
+    pub mod mount_failed;
+    pub mod plugin_error;
+}
+
+mod kubernetes {
+    pub mod attach_stalled;
+    pub mod attachment_orphaned;
+    pub mod detach_stalled;
+    pub mod driver_not_registered;
+    pub mod duplicate_volume_handle;
+    pub mod kubelet_refused;
+    pub mod provisioning_stalled;
+    pub mod unknown;
+    pub mod volume_metadata_missing;
+    pub mod volumes_outlive_driver;
+}
+
+mod definition;
+mod evaluate;
+mod precedence;
+mod shared;
+
+/// What most causes use.
+mod prelude {
+    pub use linux_errnos::x86_64::Errno;
+
+    pub use super::about;
+    pub use super::definition::{DEFAULT, Definition, Recovery, Reporter, Test, rule};
+    pub use super::shared::advice::{SPARE_THE_PLUGIN, argument};
+    pub use super::shared::case::{Case, capitalised, logged, quote};
+    pub use super::shared::in_use::InUse;
+    pub use super::shared::probe::{Probe, Probed};
+    pub use crate::cause::{Cause, Finding, Kind};
+    pub use crate::evidence::Sign;
+    pub use crate::evidence::tools::Role;
+    pub use crate::input::facts::FactsRequest;
+    pub use crate::input::step::Step;
+    pub use crate::time::format_duration;
+    pub use crate::words::listed;
+}
+
+use strum::VariantArray;
+
+pub use self::definition::{Definition, Recovery, Reporter, Subject};
+pub use self::evaluate::diagnose;
+pub(crate) use self::evaluate::request_facts;
+pub(crate) use self::precedence::rank;
+pub(crate) use self::shared::case::Case;
+pub use self::shared::cluster;
+pub(crate) use self::shared::hang::waiting_on;
+pub(crate) use self::shared::in_use::InUse;
+pub(crate) use self::shared::sizes::Sizes;
+pub(crate) use self::shared::waiting::{Departure, Wait, posted_earlier};
+use crate::cause::Cause;
+
+// Defines `about` and `play` by a match that has an arm for each file.
+macro_rules! causes {
+    ($($variant:ident: $chapter:ident::$file:ident,)*) => {
+        /// What its file says of a cause.
+        pub fn about(cause: Cause) -> &'static Definition {
+            match cause {
+                $(Cause::$variant => &$chapter::$file::CAUSE,)*
+            }
+        }
+
+        /// Plays the cause's fault, or if it is not to `hit` the same with one thing changed.
+        /// Returns the cause that this near miss has.
+        #[cfg(feature = "scripted")]
+        pub fn play(cause: Cause, node: &mut crate::scripted::Node, hit: bool) -> Option<Cause> {
+            match cause {
+                $(Cause::$variant => $chapter::$file::example::play(node, hit),)*
+            }
+        }
+    };
+}
+include!(concat!(env!("OUT_DIR"), "/causes.rs"));
+
+pub fn all_where(wanted: impl Fn(&Definition) -> bool) -> impl Iterator<Item = Cause> {
+    Cause::VARIANTS.iter().copied().filter(move |cause| wanted(about(*cause)))
+}

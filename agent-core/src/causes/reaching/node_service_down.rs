@@ -1,0 +1,103 @@
+//! A service on the node that the volume needs is not running, or does not answer the plugin: iscsid, multipathd, rpc.statd, or
+//! a driver's own daemon.
+//!
+//! - **Confirm:** `systemctl status iscsid`, or the service that the summary names.
+//! - **Fix:** Start and enable it. Before you start multipathd, see with `multipath -d` which disks it would claim, and
+//!   blacklist those of other drivers. If the service is already running, the plugin needs the node's network namespace and the
+//!   node's `/run`; that [changes the plugin](#changing-the-plugin).
+
+use crate::causes::prelude::*;
+use crate::causes::shared::layers::{MULTIPATHD, unmapped_paths};
+
+pub const CAUSE: Definition = Definition {
+    rules: &[rule(Test::FailedOrPolling(node_service_down)).needs(services)],
+    yields_to: &[Cause::PluginUnprivileged],
+    can_be_taught: true,
+    ..DEFAULT
+};
+
+const ISCSID: &str = "iscsid";
+
+/// Any other name is a socket's, which must not be taken for a unit to start.
+const SERVICES: [&str; 7] =
+    [ISCSID, MULTIPATHD, "rpc.statd", "rpcbind", "rpc.gssd", "glusterd", "lvmlockd"];
+
+/// `None` if the words name no known service.
+fn named_service(case: &Case) -> Option<&'static str> {
+    if case.around_fault().any(|step| step.name() == "iscsiadm") {
+        return Some(ISCSID);
+    }
+    let name = case.about(Sign::ServiceDown).next()?.to_ascii_lowercase();
+    if name.starts_with("iscsi") {
+        return Some(ISCSID);
+    }
+    SERVICES.into_iter().find(|service| *service == name)
+}
+
+fn services(case: &Case, request: &mut FactsRequest) {
+    let named = named_service(case).filter(|_| case.said(Sign::ServiceDown).is_some());
+    request.services.extend(named.map(str::to_owned));
+}
+
+fn node_service_down(case: &Case) -> Option<Finding> {
+    let said = case.said(Sign::ServiceDown);
+    let waits_for_map =
+        || !unmapped_paths(case).is_empty() && case.facts.runs(MULTIPATHD) == Some(false);
+    let name = match said {
+        Some(_) => named_service(case),
+        None => Some(waits_for_map().then_some(MULTIPATHD)?),
+    };
+    let finding = match name.map(|name| (name, case.facts.runs(name))) {
+        Some((name, Some(true))) => Finding::new(
+            format!("{name} runs on this node, but does not answer {}.", case.actor()),
+            format!(
+                "Read {name}'s log on the node, and do not restart it for this. \
+                 {SPARE_THE_PLUGIN} Run the plugin in the node's network namespace, and mount the \
+                 node's /run into its container, because that is where {name} listens. A plugin \
+                 that uses nsenter needs the node's PID namespace too."
+            ),
+        ),
+        Some((name, runs)) => {
+            let (unit, other_way) = match name {
+                "rpc.statd" => {
+                    ("rpc-statd", " Or mount with NFS version 4, which does not need it.")
+                }
+                "rpc.gssd" => ("rpc-gssd", ""),
+                _ => (name, ""),
+            };
+            let check = match name {
+                MULTIPATHD => {
+                    "First run `multipath -d` to see which disks it would claim, and blacklist \
+                     those of other drivers, whose volumes would no longer mount. "
+                }
+                _ => "",
+            };
+            Finding::new(
+                format!("{name} is not running on this node, and the volume needs it."),
+                format!(
+                    "{check}Install it on the node if necessary, and start it: `systemctl \
+                     enable --now {unit}`.{other_way}"
+                ),
+            )
+            .confirmed_if(runs == Some(false) && case.is_sure() && said.is_some())
+        }
+        _ => Finding::new(
+            "A service on this node that the plugin relies on is not running, or does not answer on its socket.",
+            "Start the service that owns the socket; it is often a part of the driver, or one of its \
+             providers, that has to run on each node. If it runs, check that the plugin's container \
+             has the socket's directory mounted.",
+        ),
+    };
+    Some(finding.detail(said))
+}
+
+#[cfg(feature = "scripted")]
+pub mod example {
+    use crate::scripted::prelude::*;
+
+    pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
+        node.facts.services = vec![("iscsid".into(), !hit)];
+        node.stage("v").run(LOGIN, if hit { 20 } else { 19 }, "").fail();
+        Some(SessionFailed)
+    }
+}

@@ -1,0 +1,20 @@
+//! The subjects that causes test, and the evidence and wording that several of them share.
+
+pub mod advice;
+pub mod case;
+pub mod cluster;
+pub mod content;
+pub mod daemon;
+pub mod fallback;
+pub mod hang;
+pub mod holders;
+pub mod in_use;
+pub mod layers;
+pub mod modules;
+pub mod mounted;
+pub mod network;
+pub mod probe;
+pub mod programs;
+pub mod sizes;
+pub mod taught;
+pub mod waiting;
