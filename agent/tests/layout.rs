@@ -12,6 +12,8 @@ fn first_name(path: &str) -> String {
 
 /// What follows each `crate::` outside comments, also in a list such as `crate::{a, b::{c, d}}`.
 fn imported_by(source: &str) -> BTreeSet<String> {
+    // A cause's example, at the end of its file, is a test that drives the whole engine.
+    let source = source.split_once("pub mod example {").map_or(source, |(code, _)| code);
     let code: Vec<_> = source.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
     let mut names = BTreeSet::new();
     for path in code.join("\n").split("crate::").skip(1) {
