@@ -3,7 +3,7 @@
 //! A file's name is its cause's, and its `//!` comment is its entry in `docs/causes.md`. `build.rs`
 //! makes the enum [`Cause`] from those names, so the list below is the only one.
 
-mod reaching {
+pub(crate) mod reaching {
     pub mod encryption_key_rejected;
     pub mod module_missing;
     pub mod multipath_missing;
@@ -13,7 +13,7 @@ mod reaching {
     pub mod wrong_device;
 }
 
-mod device {
+pub(crate) mod device {
     pub mod device_busy;
     pub mod device_io_error;
     pub mod device_missing;
@@ -22,7 +22,7 @@ mod device {
     pub mod volume_locked_elsewhere;
 }
 
-mod content {
+pub(crate) mod content {
     pub mod bad_mount_option;
     pub mod duplicate_uuid;
     pub mod filesystem_corrupt;
@@ -35,7 +35,7 @@ mod content {
     pub mod unsupported_features;
 }
 
-mod environment {
+pub(crate) mod environment {
     pub mod bad_parameter;
     pub mod filesystem_unsupported;
     pub mod helper_missing;
@@ -48,7 +48,7 @@ mod environment {
     pub mod plugin_unprivileged;
 }
 
-mod network {
+pub(crate) mod network {
     pub mod access_denied;
     pub mod backend_error;
     pub mod daemon_failed;
@@ -56,20 +56,20 @@ mod network {
     pub mod share_missing;
 }
 
-mod expansion {
+pub(crate) mod expansion {
     pub mod expand_failed;
     pub mod not_expanded;
     pub mod resize_stalled;
 }
 
-mod hangs {
+pub(crate) mod hangs {
     pub mod helper_stalled;
     pub mod mount_stalled;
     pub mod ownership_change_slow;
     pub mod plugin_stalled;
 }
 
-mod wrong_result {
+pub(crate) mod wrong_result {
     pub mod mount_missing;
     pub mod mount_not_propagated;
     pub mod publish_without_stage;
@@ -77,26 +77,26 @@ mod wrong_result {
     pub mod still_mounted;
 }
 
-mod while_mounted {
+pub(crate) mod while_mounted {
     pub mod filesystem_aborted;
     pub mod volume_abnormal;
     pub mod volume_unresponsive;
 }
 
-mod after_mount {
+pub(crate) mod after_mount {
     pub mod mount_leaked;
     pub mod stale_mount;
     pub mod target_busy;
     pub mod target_not_empty;
 }
 
-mod unexplained {
+pub(crate) mod unexplained {
     pub mod helper_failed;
     pub mod mount_failed;
     pub mod plugin_error;
 }
 
-mod kubernetes {
+pub(crate) mod kubernetes {
     pub mod attach_stalled;
     pub mod attachment_orphaned;
     pub mod detach_stalled;
@@ -147,22 +147,12 @@ pub(crate) use self::shared::sizes::Sizes;
 pub(crate) use self::shared::waiting::{Departure, Wait, posted_earlier};
 use crate::cause::Cause;
 
-// Defines `about` and `play` by a match that has an arm for each file.
 macro_rules! causes {
     ($($variant:ident: $chapter:ident::$file:ident,)*) => {
         /// What its file says of a cause.
         pub fn about(cause: Cause) -> &'static Definition {
             match cause {
                 $(Cause::$variant => &$chapter::$file::CAUSE,)*
-            }
-        }
-
-        /// Plays the cause's fault, or if it is not to `hit` the same with one thing changed.
-        /// Returns the cause that this near miss has.
-        #[cfg(feature = "scripted")]
-        pub fn play(cause: Cause, node: &mut crate::scripted::Node, hit: bool) -> Option<Cause> {
-            match cause {
-                $(Cause::$variant => $chapter::$file::example::play(node, hit),)*
             }
         }
     };

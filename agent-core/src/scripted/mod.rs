@@ -32,6 +32,19 @@ pub const PLUGIN: Process = Process { id: ProcessId(20), pid: 20, mount_namespac
 const KUBELET: Process = Process { id: ProcessId(10), pid: 10, mount_namespace: 1 };
 pub const SOCKET: PluginId = PluginId(1);
 
+macro_rules! causes {
+    ($($variant:ident: $chapter:ident::$file:ident,)*) => {
+        /// Plays the cause's fault, or if it is not to `hit` the same with one thing changed.
+        /// Returns the cause that this near miss has.
+        pub fn play(cause: Cause, node: &mut Node, hit: bool) -> Option<Cause> {
+            match cause {
+                $(Cause::$variant => causes::$chapter::$file::example::play(node, hit),)*
+            }
+        }
+    };
+}
+include!(concat!(env!("OUT_DIR"), "/causes.rs"));
+
 pub fn text(text: &str) -> Text {
     Text::redacted(text)
 }

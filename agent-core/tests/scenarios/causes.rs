@@ -1,7 +1,7 @@
 //! Plays the fault and the near miss in each cause's file.
 
 use mountscope_core::cause::Cause::{self, *};
-use mountscope_core::causes::{all_where, play};
+use mountscope_core::causes::all_where;
 use mountscope_core::csi::Code;
 use nix::errno::Errno::*;
 
