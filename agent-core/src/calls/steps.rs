@@ -20,6 +20,8 @@ use crate::words::Text;
 
 /// A plugin that goes on alone starts its next step well within this.
 const NEXT_STEP: Duration = Duration::from_millis(300);
+/// Placing a step by elimination costs each call a pass over all steps, and seldom works among many.
+const MAX_CANDIDATES: usize = 8;
 
 /// Gives the last operation that succeeded at a path.
 pub type Mounted<'a> = &'a dyn Fn(&str) -> Option<&'a Operation>;
@@ -123,14 +125,15 @@ impl Calls {
         if let Some(linked) = self.attribution.operation_of(id) {
             return self.operations.get(linked);
         }
-        let facts = Facts::default();
-        let has_it = |operation: &&Operation| {
-            self.steps_of(operation, &facts).own.iter().any(|step| step.id == id)
-        };
-        self.operations
-            .all()
-            .filter(|operation| operation.is_active() && operation.kind.mounts())
-            .find(has_it)
+        let mounting = |operation: &&Operation| operation.is_active() && operation.kind.mounts();
+        let candidates = self.operations.all().filter(mounting);
+        let (candidates, facts): (Vec<_>, _) = (candidates.collect(), Facts::default());
+        if candidates.len() > MAX_CANDIDATES {
+            return None;
+        }
+        candidates
+            .into_iter()
+            .find(|operation| self.steps_of(operation, &facts).own.iter().any(|step| step.id == id))
     }
 
     /// After a late start, an unmount and a call for statistics look alike. An umount of the path decides.
