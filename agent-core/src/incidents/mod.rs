@@ -117,14 +117,21 @@ impl Incidents {
         (unresolved, past)
     }
 
-    /// Each open incident without its evidence, once for each workload that it holds up. Data at
-    /// risk comes first and then the oldest, for a reader that cannot take them all.
+    /// Each open incident without its evidence, once for each workload that it holds up. For a reader
+    /// that cannot take them all, data at risk comes first, and then each namespace's oldest in turn.
     pub fn for_snapshot(&self, now: Moment) -> Vec<api::Event> {
-        let mut incidents: Vec<&Incident> = self.open.values().collect();
-        incidents
-            .sort_by_key(|open| (!about(open.cause).endangers_data, Reverse(open.since.age(now))));
+        let mut oldest_first: Vec<&Incident> = self.open.values().collect();
+        oldest_first.sort_by_key(|open| Reverse(open.since.age(now)));
+        let (mut counts, mut incidents) = (BTreeMap::new(), Vec::new());
+        for open in oldest_first {
+            let turn =
+                counts.entry(open.event.volume.as_ref().map(|names| &names.namespace)).or_insert(0);
+            *turn += 1;
+            incidents.push((*turn, open));
+        }
+        incidents.sort_by_key(|(turn, open)| (!about(open.cause).endangers_data, *turn));
         let mut lines = Vec::new();
-        for Incident { event, posted, for_tenant, .. } in incidents {
+        for (_, Incident { event, posted, for_tenant, .. }) in incidents {
             let mut volumes: Vec<_> = posted.iter().map(|((_, names), _)| names.clone()).collect();
             volumes.dedup();
             if volumes.is_empty() {

@@ -93,3 +93,16 @@ fn a_restored_one_keeps_its_id_on_a_renamed_node() {
     renamed.sync(&key("v"), holds(&renamed, at(2)), at(2));
     assert_eq!(renamed.list(at(2)).0[0].incident, saved.event.incident);
 }
+
+#[test]
+fn in_a_snapshot_no_namespace_waits_behind_anothers_older_incidents() {
+    let mut incidents = Incidents::new("a".into());
+    for (minute, namespace) in (0..).zip(["flood", "flood", "flood", "shop"]) {
+        let (key, now) = (key(&minute.to_string()), at(minute));
+        incidents.sync(&key, holds(&incidents, now), now);
+        incidents.complete_names(&key, |names| names.namespace = namespace.into());
+    }
+    let lines = incidents.for_snapshot(at(9)).into_iter();
+    let namespaces: Vec<_> = lines.map(|line| line.volume.unwrap().namespace).collect();
+    assert_eq!(namespaces, ["flood", "shop", "flood", "flood"]);
+}

@@ -11,6 +11,7 @@ mod inquiry;
 pub mod migration;
 mod monitor;
 pub mod node;
+mod post_queue;
 pub mod posted;
 pub mod poster;
 mod retry;

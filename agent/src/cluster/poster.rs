@@ -1,6 +1,6 @@
 //! Posts Kubernetes Events: few, slowly, and again when the API has been away.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use backon::BackoffBuilder;
@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::client::Kubernetes;
+use super::post_queue::PostQueue;
 use super::posted::{Note, RESOLVED, short_hash};
 use super::{BACKOFF, per_second};
 use crate::report::health::Health;
@@ -21,16 +22,13 @@ use crate::report::metrics::Metrics;
 
 pub const NODE_WRITES: Quota = per_second(2, 25);
 pub const CLUSTER_WRITES: Quota = per_second(5, 50);
-const MAX_QUEUED: usize = 2048;
 const MAX_NAME_BYTES: usize = 200;
-/// Of one object's volumes with one cause.
-const MAX_AGGREGATED: usize = 32;
 
 pub struct Poster {
     kubernetes: Kubernetes,
     instance: String,
     metrics: Arc<Metrics>,
-    queue: Mutex<VecDeque<Note>>,
+    queue: Mutex<PostQueue>,
     bell: Notify,
 }
 
@@ -53,20 +51,14 @@ impl Poster {
         poster
     }
 
-    fn queue(&self) -> MutexGuard<'_, VecDeque<Note>> {
+    fn queue(&self) -> MutexGuard<'_, PostQueue> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What is still waiting to be said of the same incident is no longer news.
     pub fn post(&self, note: Note) {
-        let mut queue = self.queue();
-        queue.retain(|waiting| {
-            waiting.object != note.object || waiting.annotation.0 != note.annotation.0
-        });
-        if queue.len() >= MAX_QUEUED {
-            return self.metrics.lost(Loss::KubernetesEvent, 1);
+        if !self.queue().push(note) {
+            self.metrics.lost(Loss::KubernetesEvent, 1);
         }
-        queue.push_back(note);
         self.bell.notify_one();
     }
 
@@ -77,7 +69,7 @@ impl Poster {
                 continue;
             }
             writes.until_ready().await;
-            let notes = self.next_batch();
+            let notes = self.queue().next_batch();
             let mut pauses = BACKOFF.build();
             while let Some(Err(error)) = match notes.last() {
                 Some(last) => Some(self.write(last, &notes).await),
@@ -101,20 +93,6 @@ impl Poster {
                 tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
         }
-    }
-
-    /// The first note, and the others for the same Event.
-    fn next_batch(&self) -> Vec<Note> {
-        let mut queue = self.queue();
-        let mut batch: Vec<Note> = queue.pop_front().into_iter().collect();
-        queue.retain(|note| {
-            let joins = batch.len() < MAX_AGGREGATED
-                && batch[0].object == note.object
-                && (&batch[0].topic, batch[0].only_withdraws) == (&note.topic, note.only_withdraws);
-            batch.extend(joins.then(|| note.clone()));
-            !joins
-        });
-        batch
     }
 
     /// The Event's name follows from its object and topic, so a restart does not double it.

@@ -9,7 +9,7 @@ use mountscope_core::api;
 use mountscope_core::time::format_duration;
 
 use super::Remote;
-use super::agents::{Coverage, some_of};
+use super::agents::{Coverage, is_ready, some_of};
 use crate::cluster::client::if_allowed;
 use crate::cluster::snapshot::{HAS_INCIDENTS, Head, SELECTOR, Snapshot};
 
@@ -35,6 +35,8 @@ struct Nodes {
     coverage: Option<Coverage>,
     /// Whether each node's agent is ready. It is asked only if the counts show a gap.
     agents: BTreeMap<String, bool>,
+    /// The pod of `mountscope cluster` exists, and is not ready.
+    is_cluster_down: bool,
 }
 
 fn who(reporters: &[&String]) -> String {
@@ -134,14 +136,14 @@ impl Index {
             nodes.coverage.as_ref().map_or(0, |seen| seen.wanted.saturating_sub(expected.len()));
         if unnamed > 0 {
             gaps.push(format!(
-                "Nothing is known of {unnamed} nodes that have no agent pod. You may not list nodes, so they cannot be named."
+                "Nothing is known of the nodes that have no agent pod: {unnamed} in all. You may not list nodes, so they cannot be named."
             ));
         }
         if nodes.all.is_none() && nodes.coverage.is_none() {
             gaps.push("You may list neither nodes nor mountscope's DaemonSet, so a node that has no agent would not be noticed.".to_owned());
         }
-        if !self.is_fresh("") {
-            gaps.push("Nothing current is known of claims and attachments: `mountscope cluster` has not written a snapshot lately.".to_owned());
+        if !self.is_fresh("") || nodes.is_cluster_down {
+            gaps.push("Nothing current is known of claims and attachments: `mountscope cluster` is not ready, or has not written a snapshot lately.".to_owned());
         }
         let blind = self.reporters(|head| head.is_fresh() && !head.blind_spots.is_empty());
         if !blind.is_empty() {
@@ -189,13 +191,15 @@ impl Remote {
         wanted: impl Fn(&api::Event) -> bool,
     ) -> Result<Option<(Vec<Line>, Vec<String>)>> {
         let home = self.home().await?;
-        let (index, all, coverage) = tokio::try_join!(
+        let (index, all, coverage, cluster) = tokio::try_join!(
             self.read_snapshots(SELECTOR, wanted),
             self.node_names(),
-            self.coverage()
+            self.coverage(),
+            self.reporter_of("")
         )?;
         let Some(mut index) = index else { return Ok(None) };
-        let mut nodes = Nodes { all, coverage, ..Nodes::default() };
+        let is_cluster_down = cluster.flatten().is_some_and(|pod| !is_ready(&pod));
+        let mut nodes = Nodes { all, coverage, is_cluster_down, ..Nodes::default() };
         if let Some(Coverage { wanted, ready }) = nodes.coverage {
             let fresh = index.reporters(|head| head.is_fresh() && !head.node.is_empty()).len();
             // A snapshot outlives a crash by minutes, and only its pod names a node to a viewer.
@@ -245,6 +249,8 @@ mod tests {
         assert_one(gaps(Vec::new()), "namespace home, so nothing is known of a and b");
         let old = Head { written: Timestamp::UNIX_EPOCH, ..fresh("b") };
         assert_one(gaps(vec![fresh(""), fresh("a"), old]), "known of b:");
+        let crashed = Nodes { is_cluster_down: true, ..listed(&[]) };
+        assert_one(index([fresh("")]).gaps(&crashed, "home"), "claims and attachments");
         let blind = Head { blind_spots: vec!["plugin_folder".into()], ..fresh("b") };
         assert_one(gaps(vec![fresh(""), fresh("a"), blind]), "on b, because of a blind spot");
     }
@@ -253,13 +259,18 @@ mod tests {
     fn a_viewer_learns_of_gaps_from_the_daemon_set_and_its_pods() {
         let gaps = |wanted, agents: &[(&str, bool)]| {
             let agents = agents.iter().map(|(node, ready)| (node.to_string(), *ready)).collect();
-            let nodes = Nodes { all: None, coverage: Some(Coverage { wanted, ready: 1 }), agents };
+            let nodes = Nodes {
+                all: None,
+                coverage: Some(Coverage { wanted, ready: 1 }),
+                agents,
+                ..Nodes::default()
+            };
             index([fresh(""), fresh("a")]).gaps(&nodes, "home")
         };
         assert_eq!(gaps(1, &[]), [""; 0]);
         assert_one(gaps(1, &[("a", false)]), "known of a:");
         assert_one(gaps(2, &[("a", true), ("b", true)]), "known of b:");
-        assert_one(gaps(3, &[("a", true)]), "2 nodes that have no agent pod");
+        assert_one(gaps(3, &[("a", true)]), "no agent pod: 2 in all");
     }
 
     #[test]

@@ -78,7 +78,7 @@ impl Remote {
     async fn posted_incidents(&self, namespace: Option<&str>) -> Result<(Vec<Line>, Vec<String>)> {
         let (home, mut posts) = (self.home().await?, Posts::default());
         let mut caveats = vec![format!(
-            "You may not list ConfigMaps in the namespace {home}, so this is read from Kubernetes Events. They can lag or be missing, and whoever may write Events in a namespace can change its rows."
+            "You may not read the index of incidents (it was looked for in the namespace {home}), so this is read from Kubernetes Events. They can lag or be missing, and whoever may write Events in a namespace can change its rows."
         )];
         if !self.read_posts(&mut posts, (namespace, ""), |_| true).await? {
             let only = self.namespace(namespace);
