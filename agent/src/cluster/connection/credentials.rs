@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use hyper::Request;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use kube::client::Body;
@@ -91,7 +91,11 @@ impl Credentials {
         let file = file.filter(|file| user.token.is_none() || file.is_file());
         let has_fixed_login = user.token.is_some() || user.username.is_some() || identity.is_some();
         let plugin = user.exec.take().filter(|_| !has_fixed_login);
-        let provider = user.auth_provider.take_if(|provider| provider.name == "oidc");
+        let provider = user.auth_provider.take();
+        ensure!(
+            provider.as_ref().is_none_or(|provider| provider.name == "oidc"),
+            "its auth-provider is not oidc, the only one that kubectl still has: use an exec plugin"
+        );
 
         let session = if let Some(file) = file {
             user.token = None;
@@ -107,6 +111,13 @@ impl Credentials {
         } else {
             None
         };
+        // kube would panic. kubectl trims a token only if it is from a file.
+        if let Some(token) = &user.token {
+            ensure!(
+                HeaderValue::from_str(token.expose_secret()).is_ok(),
+                "its token has a line break or another control character"
+            );
+        }
         Ok((Self(session.map(|session| Arc::new(Mutex::new(session)))), identity))
     }
 

@@ -1,14 +1,19 @@
 //! Finds, reads and merges kubeconfigs by kubectl's rules.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Read;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use hyper::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use mountscope_core::words::listed;
-use serde_saphyr::{DefaultMessageFormatter, Error as YamlError, MessageFormatter};
+use serde_saphyr::{
+    DefaultMessageFormatter, DuplicateKeyPolicy, Error as YamlError, MessageFormatter,
+};
 
 use super::proxy::Proxy;
 use super::{Access, Target, non_empty, tls};
@@ -79,15 +84,19 @@ impl Files {
             .with_context(|| {
                 format!("it has no cluster {:?}, which the context {name:?} names", context.cluster)
             })?;
-        let (user, mut auth_info) = match non_empty(&context.user).and_then(|name| self.user(name))
-        {
-            Some((entry, auth_info)) => (Some(entry), auth_info),
-            None => (None, AuthInfo::default()),
+        let mut config = server_of(cluster)?;
+        let user_name = non_empty(&context.user);
+        let (user, mut auth_info) = match (user_name.and_then(|name| self.user(name)), user_name) {
+            (Some((entry, auth_info)), _) => (Some(entry), auth_info),
+            // Here kubectl asks for a password. Over plain HTTP, as to `kubectl proxy`, it needs no user.
+            (None, Some(missing)) if config.cluster_url.scheme_str() == Some("https") => {
+                bail!("it has no user {missing:?}, which the context {name:?} names")
+            }
+            (None, _) => (None, AuthInfo::default()),
         };
         if let Some(exec) = auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
             exec.cluster = Some(cluster.try_into()?);
         }
-        let mut config = server_of(cluster)?;
         config.auth_info = auth_info;
         config.default_namespace = non_empty(&context.namespace).unwrap_or("default").to_owned();
         let proxy = match non_empty(&cluster.proxy_url) {
@@ -133,15 +142,51 @@ fn server_of(cluster: &Cluster) -> Result<Config> {
 }
 
 fn read_file(path: &Path) -> Result<Kubeconfig> {
-    Kubeconfig::read_from(path)
-        .map_err(|error| anyhow!("cannot use the kubeconfig {}: {}", path.display(), fault(error)))
+    let mut kubeconfig = File::open(path)
+        .map_err(Into::into)
+        .and_then(|file| parse(&file))
+        .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?;
+    resolve_paths(&mut kubeconfig, path.parent().unwrap_or(path));
+    Ok(kubeconfig)
+}
+
+pub fn parse(file: &File) -> Result<Kubeconfig> {
+    let mut text = String::new();
+    DecodeReaderBytes::new(file).read_to_string(&mut text)?;
+    let text = text.trim_start_matches('\u{feff}');
+    Kubeconfig::from_yaml(text)
+        .or_else(|error| with_last_of_repeated_keys(text).ok_or_else(|| anyhow!(fault(error))))
+}
+
+/// kube's types refuse a repeated key under any option, so this goes through a value that has no lines.
+fn with_last_of_repeated_keys(text: &str) -> Option<Kubeconfig> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    serde_json::from_value(serde_saphyr::from_str_with_options(text, options).ok()?).ok()
+}
+
+/// A file that a kubeconfig names is relative to the kubeconfig.
+fn resolve_paths(kubeconfig: &mut Kubeconfig, directory: &Path) {
+    let mut paths = Vec::new();
+    for cluster in kubeconfig.clusters.iter_mut().flat_map(|entry| &mut entry.cluster) {
+        paths.extend(&mut cluster.certificate_authority);
+    }
+    for user in kubeconfig.auth_infos.iter_mut().flat_map(|entry| &mut entry.auth_info) {
+        paths.extend(&mut user.client_certificate);
+        paths.extend(&mut user.client_key);
+        paths.extend(&mut user.token_file);
+        // A bare name is looked up on the PATH.
+        let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut());
+        paths.extend(command.filter(|command| command.contains(MAIN_SEPARATOR)));
+    }
+    for path in paths.into_iter().filter(|path| !path.is_empty()) {
+        *path = directory.join(&*path).display().to_string();
+    }
 }
 
 /// What is wrong with a file, in words that quote none of it.
-pub fn fault(error: KubeconfigError) -> String {
+fn fault(error: KubeconfigError) -> String {
     let error = match error {
         KubeconfigError::Parse(error) => error,
-        KubeconfigError::ReadConfig(error, _) => return error.to_string(),
         other => return other.to_string(),
     };
     let what = match error.without_snippet() {

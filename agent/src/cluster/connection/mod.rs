@@ -84,7 +84,11 @@ impl Connection {
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             .option_layer(config.auth_layer().map_err(|error| anyhow::anyhow!("{error}"))?)
-            .layer(config.extra_headers_layer()?)
+            .layer(
+                config
+                    .extra_headers_layer()
+                    .context("the name of whom it impersonates is not valid")?,
+            )
             .filter_async(move |request| credentials.clone().authorize(request))
             .service(transport::new(&config, tls, proxy)?);
         Ok(Self { client: kube::Client::new(service, config.default_namespace), route })

@@ -2,18 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use encoding_rs_io::DecodeReaderBytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Request, StatusCode};
 use kube::Config;
-use kube::config::Kubeconfig;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tower::ServiceExt;
@@ -156,10 +153,7 @@ impl Oidc {
 
     /// In place, as kubectl does, so that the file keeps its owner, mode and links.
     fn save(&self, file: &File) -> Result<()> {
-        let mut text = String::new();
-        DecodeReaderBytes::new(file).read_to_string(&mut text)?;
-        let mut kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| anyhow!(kubeconfig::fault(error)))?;
+        let mut kubeconfig = kubeconfig::parse(file)?;
         let user = kubeconfig.auth_infos.iter_mut().find(|user| user.name == self.entry.name);
         let provider = user.and_then(|user| user.auth_info.as_mut()?.auth_provider.as_mut());
         provider.context("the user has gone from it")?.config = self.settings.clone();

@@ -43,7 +43,19 @@ fn a_fault_is_named_and_no_value_is_quoted() {
         ("users: *hunter2".to_owned(), "anchor"),
         ("users: !hunter2!x y".to_owned(), "line 1"),
         ("current-context: \"hunter2".to_owned(), "line 1"),
-        ("hunter2: a\nhunter2: b".to_owned(), "a key is given twice"),
+        (with_user(json!({"token": "hunter2\n"})), "its token has a line break"),
+        (with_user(json!({"token": "hunter2\u{1}x"})), "its token has a line break"),
+        (with_user(json!({"token": "t", "as": "hunter2\n"})), "whom it impersonates"),
+        (
+            with_user(
+                json!({"auth-provider": {"name": "gcp", "config": {"id-token": "hunter2\n"}}}),
+            ),
+            "its auth-provider is not oidc",
+        ),
+        (
+            with_user(json!({})).replace(r#""user":"me""#, r#""user":"gone""#),
+            "it has no user \"gone\", which the context \"test\" names",
+        ),
         (with_user(json!({"exec": {"interactiveMode": "hunter2"}})), "expected one of Never"),
         (
             with_user(json!({"client-key-data": "hunter2!"})),
@@ -65,6 +77,30 @@ fn a_fault_is_named_and_no_value_is_quoted() {
         laptop.assert_fails(&[], &format!("cannot use the kubeconfig {file}: "));
         laptop.assert_fails(&[], fault);
     }
+}
+
+#[test]
+fn of_a_key_that_is_given_twice_the_last_counts() {
+    let server = Server::empty_cluster("https");
+    let laptop = Laptop::of(&server);
+    let once = fs::read_to_string(laptop.path("config")).unwrap();
+    let twice = once
+        .replace(r#""token":"t""#, r#""tokenFile":"gone","tokenFile":"token""#)
+        .replace(r#""current-context""#, r#""current-context":"old","current-context""#);
+    laptop.write("config", twice);
+    laptop.write("token", "the-last\n");
+    laptop.assert_connects(&[]);
+    assert_eq!(server.take_requests()[0].header("authorization"), "Bearer the-last");
+}
+
+#[test]
+fn a_plain_http_server_needs_no_user() {
+    let server = Server::empty_cluster("http");
+    let laptop = Laptop::of(&server);
+    let mut config = kubeconfig(json!({"server": server.url(HOST)}), json!({}));
+    config["users"] = json!([]);
+    laptop.write("config", config);
+    laptop.assert_connects(&[]);
 }
 
 #[test]
