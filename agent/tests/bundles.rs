@@ -1,10 +1,10 @@
-//! A bundle has nothing that only timing links to the call.
+//! A bundle has nothing that only timing links to the call, no key and no name of a file.
 
 use std::collections::BTreeMap;
 
 use mountscope::bundle::Bundle;
 use mountscope_core::engine::Engine;
-use mountscope_core::input::journal::Entry;
+use mountscope_core::input::journal::{Entry, Recording};
 use mountscope_core::output::Output;
 use mountscope_core::{api, replay};
 use serde_json::{Value, json};
@@ -112,25 +112,77 @@ fn a_summary_that_quotes_the_calls_own_line_stays() {
 }
 
 #[test]
-fn no_bundle_of_the_corpus_shows_or_replays_a_step_that_timing_links() {
+fn keys_and_files_that_were_stored_are_in_no_file_and_the_cause_stays() {
+    const KEY: &str = "Bv7Nq2Xk9Lz4Wm8Tr3Yp";
+    const ID: &str = "vol-0a1b2c3d4e5f67890";
+    let error = format!(
+        "login to vol-1 with {KEY} failed; open /k/plugins/kubernetes.io/csi/d/h/globalmount/judy.pdf: input/output error"
+    );
+    let process = json!({"id": 7, "pid": 70, "mount_namespace": 1});
+    let action = json!({"exec": {"program": "vendorctl", "args": ["vol-1", KEY]}});
+    let during = [
+        logged("vol-1", &format!("vol-1: map[passphrase:<redacted> horse staple] {KEY}")),
+        json!({"is": "step_began", "step": 5, "process": process, "plugin": 2, "action": action}),
+        json!({"is": "step_ended", "step": 5, "ending": {"exited": 5}, "output": error}),
+    ];
+    let run = failed_stage(&during, true).replace("internal error", &error).replace("vol-1", ID);
+    let found = explanations(&run);
+    assert!(
+        found[0].recordings[0].contains(KEY) && json!(found[0].events).to_string().contains(KEY)
+    );
+    for found in found {
+        let event = found.events[0].clone();
+        let files = bundle(found);
+        for (name, text) in &files {
+            assert!(
+                [KEY, "judy", "horse"].iter().all(|lost| !text.contains(lost)),
+                "{name}: {text}"
+            );
+            let shown = format!("login to {ID} with <redacted> failed");
+            assert!(event.kind != "failed" || text.contains(&shown), "{name}: {text}");
+        }
+        assert!(replays_to(&files[&format!("{}.recording", event.incident)], &event.cause));
+    }
+}
+
+fn replays_to(recording: &str, cause: &str) -> bool {
+    let mut gives_cause = false;
+    replay::replay(recording.as_bytes(), |event| gives_cause |= event.cause == cause).unwrap();
+    gives_cause
+}
+
+#[test]
+fn a_bundle_of_the_corpus_loses_what_timing_links_and_otherwise_keeps_its_cause() {
     const EVENTS_PER_RUN: usize = 3;
     let is_by_timing = |event: &api::Event| {
         event.steps.iter().any(|step| step.link == "timing")
             || event.summary.contains("cannot tell which of these steps")
     };
-    let mut cleaned = 0;
+    let (mut cleaned, mut lost_causes) = (0, Vec::new());
     for file in glob::glob("../agent-core/tests/corpus/*/*.recording").unwrap().flatten() {
         let run = std::fs::read_to_string(&file).unwrap();
         for found in explanations(&run).into_iter().take(EVENTS_PER_RUN) {
             cleaned += usize::from(is_by_timing(&found.events[0]));
+            let cause = found.events[0].cause.clone();
+            let stored = found.recordings.first().map(|json| serde_json::from_str(json).unwrap());
+            let stored = stored.map_or(Vec::new(), |recording: Recording| recording.lines);
             let files = bundle(found);
-            let mut events = vec![serde_json::from_str(&files["events.jsonl"]).unwrap()];
+            let mut events: Vec<api::Event> = Vec::new();
             for (_, text) in files.iter().filter(|(name, _)| name.ends_with(".recording")) {
                 replay::replay(text.as_bytes(), |event| events.push(event)).unwrap();
+                let is_whole = text.lines().count() >= stored.len();
+                if is_whole && events.iter().all(|event| event.cause != cause) {
+                    let unmasked: String = stored.iter().map(|line| format!("{line}\n")).collect();
+                    if replays_to(&unmasked, &cause) {
+                        lost_causes.push(format!("{}: {cause}", file.display()));
+                    }
+                }
             }
+            events.push(serde_json::from_str(&files["events.jsonl"]).unwrap());
             let stray = events.iter().find(|event| is_by_timing(event));
             assert!(stray.is_none(), "{}: {:?}", file.display(), stray.map(|event| &event.steps));
         }
     }
+    assert!(lost_causes.is_empty(), "{lost_causes:#?}");
     assert!(cleaned > 20, "{cleaned}");
 }

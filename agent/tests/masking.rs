@@ -77,6 +77,12 @@ fn keys_of_usual_forms_are_masked() {
         "live_4hx9q2mz7kw0vb3nt8yc",
         "0x7c1f0e5293ab4d68b7e40a5d3c29f861",
         "839201748561029384756102",
+        "4a:9f:c2:7e:b1:03:d8:65:ee:21:7c:90:5b:af:36:d4",
+        "4A-9F-C2-7E-B1-03-D8-65-EE-21",
+        "4a 9f c2 7e b1 03 d8 65 ee 21 7c 90 5b af 36 d4",
+        "[81 119 55 122 75 57 ...]",
+        "[81, 119, 5, 222, 75, 57, 0, 143]",
+        "[]byte{0x51, 0x77, 0x7, 0x7a, 0x4b, 0xf9, 0x6d, 0x32}",
     ] {
         for line in LINES {
             assert!(!is_missed(key, line), "{key} in {line}");
@@ -102,9 +108,42 @@ fn what_people_have_written_stays() {
         "/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_vol0a1b2c3d4e5f67890",
         r#"UUID="7c1f0e52-93ab-4d68-b7e4-0a5d3c29f861" Filesystem UUID: 7c1f0e52-93ab-4d68-b7e4-0a5d3c29f861"#,
         "Filesystem has duplicate UUID 7c1f0e52-93ab-4d68-b7e4-0a5d3c29f861 - can't mount",
+        "20:00:00:25:b5:1a:7c:3f 50:06:01:60:3e:a0:12:9c 2001:db8:85a3:8d3:1319:8a2e:370:7348",
+        "fe:80:1a:2b:3c:4d:5e:6f 60:01:40:5f:3a:9c:1e:7b:2d:04:a6:8b:5c:7e:9f:01",
+        "wwn 62:4a:93:70:3a:9c:1e:7b:2d:04:a6:8b:5c:7e:9f:01",
+        "CDB: Read(16) 88 00 00 00 00 00 1d 1c 59 70 00 00 00 08 00 00",
+        "LUNs [40 41 42 43 50 51], acting [3,1,7,5,9,2], address [192 168 40 33]",
         "failed to stat: the pool is offline, file: driver.go",
     ] {
         assert_eq!(Redactor::default().mask(line), line);
+    }
+}
+
+#[test]
+fn a_files_name_goes_whole_and_the_error_after_it_stays() {
+    let mut redactor = Redactor::default();
+    redactor.learner(PluginId(1), Moment(0)).public("/stage/v");
+    for name in [
+        "Invoices: nina overdue.pdf",
+        "a: b: nina",
+        "letter to the bank.pdf",
+        "Re: to be paid/nina (2).pdf",
+        "[2026] nina.pdf",
+    ] {
+        for line in ["open @: input/output error", "read @: no such device; retrying in 5s"] {
+            let masked = redactor.mask(&line.replace('@', &format!("/stage/v/{name}")));
+            assert_eq!(masked, line.replace('@', "/stage/v/<redacted>"));
+        }
+    }
+    for (name, line) in [
+        ("Invoices: nina overdue.pdf", "verify @: checksum mismatch"),
+        ("nina overdue.pdf", "skipping @ for now"),
+        ("nina", "bind of @ failed: exit status 32: permission denied"),
+        ("nina", "copying @ to /dev/sdc: no space left on device"),
+        ("nina.pdf", "lock @: held by another client"),
+    ] {
+        let masked = redactor.mask(&line.replace('@', &format!("/stage/v/{name}")));
+        assert_eq!(masked, line.replace('@', "/stage/v/<redacted>"));
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a driver's vendor asks for, as one archive.
 
 mod aliases;
+mod masking;
 mod objects;
 mod timing;
 
@@ -25,7 +26,8 @@ events.jsonl       What mountscope reported. events.txt has the same as text.
 pv-*.json, storageclass-*.json
 versions.json
 
-Secrets are replaced with <redacted>, and the names of other volumes and workloads with other-N.
+Secrets, tokens that look generated and the names of files are replaced with <redacted>,
+and the names of other volumes and workloads with other-N.
 ";
 const BY_TIMING: &str = "Steps and log lines that only timing links to the call are left out, \
     because they may be about another volume.";
@@ -73,6 +75,11 @@ impl Bundle {
             }
             let mut shown = json!(linked);
             aliases.apply(&mut shown);
+            // The first line is the header.
+            let observations = recording.as_mut().and_then(|stored| stored.lines.get_mut(1..));
+            let observations = observations.unwrap_or_default();
+            observations.iter_mut().for_each(|line| aliases.apply(line));
+            masking::apply(&mut shown, observations);
             let shown: api::Event = serde_json::from_value(shown)?;
             *bundle.files.entry("events.jsonl".to_owned()).or_default() += &json::line(&shown);
             *bundle.files.entry("events.txt".to_owned()).or_default() +=
@@ -88,7 +95,7 @@ impl Bundle {
                 );
             }
             match recording {
-                Some(recording) => bundle.add_recording(event, recording, &mut aliases),
+                Some(recording) => bundle.add_recording(event, recording),
                 None if event.incident.is_empty() => {}
                 None => bundle
                     .gaps
@@ -116,16 +123,10 @@ impl Bundle {
         }
     }
 
-    fn add_recording(
-        &mut self,
-        event: &api::Event,
-        mut recording: Recording,
-        aliases: &mut Aliases,
-    ) {
+    fn add_recording(&mut self, event: &api::Event, recording: Recording) {
         let agent = recording.lines.first().and_then(|header| header["written_by"].as_str());
         self.note_version("agent", agent.unwrap_or_default().to_owned());
         self.note_version("kernel", recording.kernel);
-        recording.lines.iter_mut().skip(1).for_each(|line| aliases.apply(line));
         let lines: String = recording.lines.iter().map(json::line).collect();
         let mut gives_cause = false;
         if replay::replay(lines.as_bytes(), |own| gives_cause |= own.cause == event.cause).is_err()

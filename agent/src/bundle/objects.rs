@@ -52,6 +52,10 @@ fn redacted_pv(mut pv: PersistentVolume) -> Value {
     if let Some(csi) = &mut spec.csi {
         csi.volume_handle = crate::redact::identifier(csi.volume_handle.as_bytes(), usize::MAX);
     }
+    if let Some(message) = pv.status.as_mut().and_then(|status| status.message.as_mut()) {
+        let redactor = Redactor::default();
+        *message = redactor.mask(&redactor.prose(message.as_bytes(), usize::MAX));
+    }
     json!(PersistentVolume { metadata: bare(pv.metadata), ..pv })
 }
 
@@ -88,6 +92,7 @@ mod tests {
         let attributes = json!({"server": "files.example", "accountKey": "hunter2-a", "blob": "Zm9vYmFyYmF6MTIz", "tls": "true", "pin": "1234"});
         let pv = json!({
             "metadata": {"name": "pv", "annotations": {"last-applied": "hunter2-b"}},
+            "status": {"message": "cannot delete with Zm9vN2Xk9Lz4Wm8Tr3Yp"},
             "spec": {"mountOptions": ["vers=3.0", "password=hunter2-c"], "csi": {"driver": "d", "volumeHandle": "h", "volumeAttributes": attributes}},
         });
         let shown = redacted_pv(serde_json::from_value(pv).unwrap()).to_string();

@@ -106,7 +106,7 @@ impl Capture {
         match &mut what {
             Observation::PodInquired { inquiries, .. } => {
                 for text in inquiries.iter_mut().flat_map(Inquiry::texts) {
-                    *text = self.sink.redactor.prose(text.as_bytes(), QUOTE_BYTES);
+                    *text = self.sink.redactor.message(text.as_bytes(), QUOTE_BYTES);
                 }
             }
             // Their calls are not seen, so their pods would seem to wait for ever.

@@ -39,7 +39,7 @@ pub enum Order {
 /// Where a text is from, which decides how much is masked in it.
 #[derive(Clone, Copy)]
 pub enum Source {
-    /// The caller publishes it too, to the tenant.
+    /// The caller publishes it too, to the tenant, so it keeps its tokens.
     Reply(Origin),
     Log(Origin),
     Kernel,
@@ -114,7 +114,9 @@ impl Sink {
         let signals = classify(&String::from_utf8_lossy(raw));
         let (shown, signals) = match source {
             Source::Reply(origin) => {
-                (self.listings.remove_from(&redacted, origin, &self.redactor), signals)
+                let unlisted = self.listings.remove_from(&redacted, origin, &self.redactor);
+                let without_files = |text: &str| self.redactor.without_file_names(text);
+                (without_files(&unlisted), rewrite_paths(signals, without_files))
             }
             Source::Log(origin) => (
                 self.redactor.mask(&self.without_listings(&redacted, origin)),
@@ -138,15 +140,8 @@ impl Sink {
     }
 
     /// Has the paths in signals read as they do in the masked text, so that rules still get them.
-    pub fn mask_names(&self, mut signals: Vec<Signal>) -> Vec<Signal> {
-        for signal in &mut signals {
-            if let Signal::About(_, path) = signal
-                && path.starts_with('/')
-            {
-                *path = Text::redacted(self.redactor.mask(path));
-            }
-        }
-        signals
+    pub fn mask_names(&self, signals: Vec<Signal>) -> Vec<Signal> {
+        rewrite_paths(signals, |path| self.redactor.mask(path))
     }
 
     /// Shows the lines of failed helpers that are in a plugin's reply or log.
@@ -202,5 +197,46 @@ impl Sink {
         self.complaints.sweep(now);
         self.listings.sweep(now);
         self.distrusted.retain(|_, until| now < *until);
+    }
+}
+
+fn rewrite_paths(mut signals: Vec<Signal>, rewrite: impl Fn(&str) -> String) -> Vec<Signal> {
+    for signal in &mut signals {
+        if let Signal::About(_, path) = signal
+            && path.starts_with('/')
+        {
+            *path = Text::redacted(rewrite(path));
+        }
+    }
+    signals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugins_error_loses_the_names_of_files_and_keeps_its_tokens() {
+        let mut sink = Sink::new(false, Signatures::default());
+        sink.redactor.learner(Default::default(), Moment(0)).public("/stage/v");
+        for (error, expected) in [
+            (
+                "login with Bv7Nq2Xk9Lz4Wm8Tr3Yp failed; open /stage/v/judy.pdf: input/output error",
+                "login with Bv7Nq2Xk9Lz4Wm8Tr3Yp failed; open /stage/v/<redacted>: input/output error",
+            ),
+            (
+                "rm: cannot remove 'judy.pdf': Device or resource busy",
+                "rm: cannot remove '<redacted>': Device or resource busy",
+            ),
+            (
+                "remove /stage/v/judy.pdf: device or resource busy",
+                "remove /stage/v/<redacted>: device or resource busy",
+            ),
+        ] {
+            let source = Source::Reply((None, Moment(0)));
+            let (text, signals) = sink.text(error.as_bytes(), source, 512, evidence::classify);
+            assert_eq!(&*text, expected);
+            assert!(!format!("{signals:?}").contains("judy"), "{signals:?}");
+        }
     }
 }

@@ -58,17 +58,55 @@ fn end_of_path(text: &str, word: &Range<usize>) -> usize {
     if let Some(length) = closing {
         return word.end + rest[..length].trim_end_matches('\\').len();
     }
-    // As in `open /path/two words: permission denied`.
-    match rest.split_once(": ") {
-        Some((more, _)) if !more.contains(" /") && !words(more).any(|(_, w)| is_common(w)) => {
-            word.end + more.len()
+    let rest = rest.split(" /").next().unwrap_or_default();
+    word.end + rest_of_name(&text[word.clone()], rest)
+}
+
+fn has_extension(word: &str) -> bool {
+    paths::file_name(word).split_once('.').is_some_and(|(_, extension)| {
+        (1..=5).contains(&extension.len())
+            && extension.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && extension.bytes().any(|byte| byte.is_ascii_alphabetic())
+    })
+}
+
+/// Whether the text begins with a clause such as `input/output error`.
+fn starts_with_error(text: &str) -> bool {
+    let clause = text.split([':', ';', ',', '"', '\'', '\\', '(', ')']).next().unwrap_or_default();
+    clause.contains(char::is_alphabetic) && words(clause).all(|(_, word)| is_common(word))
+}
+
+/// How much of `rest` belongs to the unquoted path that starts with `first_word`.
+fn rest_of_name(first_word: &str, rest: &str) -> usize {
+    const MOST_WORDS: usize = 8;
+    let end_of = |(start, word): (usize, &str)| start + word.trim_end_matches([':', '.']).len();
+    let is_last_word = |word: &str| has_extension(word.trim_end_matches([':', '.']));
+
+    // As in `open /path/a: b c: permission denied`, and `bind of /path/a failed: …`.
+    let is_end =
+        |at: &usize| rest[..*at].ends_with(" failed") || starts_with_error(&rest[at + 2..]);
+    if let Some(end) = rest.match_indices(": ").map(|(at, _)| at).find(is_end) {
+        let name = rest[..end].trim_end_matches(" failed");
+        if words(name).all(|(_, word)| is_common(word)) {
+            return 0;
         }
-        _ => word.end,
+        if !has_extension(first_word) || !name.starts_with(": ") {
+            return name.len();
+        }
+    }
+    if !has_extension(first_word)
+        && let Some(last) = words(rest).take(MOST_WORDS).find(|(_, word)| is_last_word(word))
+    {
+        return end_of(last);
+    }
+    match rest.split_once(": ") {
+        Some((more, _)) if !words(more).any(|(_, word)| is_common(word)) => more.len(),
+        _ => 0,
     }
 }
 
 /// The parts of paths that are below a volume's mount point.
-pub(super) fn inside_volumes(redactor: &Redactor, text: &str) -> Spans {
+fn inside_volumes(redactor: &Redactor, text: &str) -> Spans {
     let mut spans = Spans::new();
     for (start, word) in words(text) {
         // As in `path:/var/lib`, and `file:///var/lib`.
@@ -76,8 +114,10 @@ pub(super) fn inside_volumes(redactor: &Redactor, text: &str) -> Spans {
         let (start, path) = (start + slash, word[slash..].trim_end_matches([':', '.']));
         let Some(volume) = redactor.volume_path(path) else { continue };
         let inside = path[volume.len()..].trim_start_matches('/');
+        let starts_with_bracket =
+            path.ends_with('/') && text[start + path.len()..].starts_with(['(', '[', '{']);
         // Some drivers mount at a directory below the staging path that has the volume's id.
-        if !inside.is_empty() && !redactor.known.is_public_name(inside) {
+        if (!inside.is_empty() || starts_with_bracket) && !redactor.known.is_public_name(inside) {
             let end = end_of_path(text, &(start..start + path.len()));
             spans.push(start + path.len() - inside.len()..end);
         }
@@ -177,8 +217,14 @@ impl Redactor {
         without_words(&text, |word| !self.is_no_tenants_file(word))
     }
 
+    /// Cuts paths at their volume's mount point, and reduces tools' complaints about files.
+    pub fn without_file_names(&self, text: &str) -> String {
+        let text = self.without_complaints_about_files(text);
+        replace(&text, inside_volumes(self, &text))
+    }
+
     /// Reduces each `ls: …` and the like, as a shell or a plugin passes it on, to the end of its line.
-    pub(super) fn without_complaints_about_files(&self, text: &str) -> String {
+    fn without_complaints_about_files(&self, text: &str) -> String {
         let is_speaker = |(start, word): &(usize, &str)| {
             let before = text[..*start].trim_end_matches(' ');
             // In `failed to stat: …` it is a verb, and loggers call fields `file` and `dir`.

@@ -82,6 +82,9 @@ fn assignments(text: &str, separators: &[char], ends_value: fn(char) -> bool, sp
                 let scheme_end = until(text, start, ends_value);
                 start..until(text, until(text, scheme_end, |c| c != ' '), ends_value)
             }
+            _ if separator == ":" && start == after && is_in_go_value(text, at) => {
+                start..end_of_go_field(text, start)
+            }
             _ => start..with_doubled_commas(text, start, ends_value),
         };
         let Some(left) = bytes_left.checked_sub(value.len()) else {
@@ -94,6 +97,47 @@ fn assignments(text: &str, separators: &[char], ends_value: fn(char) -> bool, sp
             spans.push(value);
         }
     }
+}
+
+/// Whether the colon at `at` is within `map[key:value]` or `{Key:value}`, as Go prints them.
+fn is_in_go_value(text: &str, at: usize) -> bool {
+    const LONGEST: usize = 2048;
+    let before = &text[text.ceil_char_boundary(at.saturating_sub(LONGEST))..at];
+    if before.ends_with(['"', '\'']) {
+        return false;
+    }
+    let mut closed = 0;
+    for (bracket, mark) in before.rmatch_indices(['[', ']', '{', '}']) {
+        match mark {
+            "]" | "}" => closed += 1,
+            _ if closed > 0 => closed -= 1,
+            _ => return mark == "{" || before[..bracket].ends_with("map"),
+        }
+    }
+    false
+}
+
+/// Go quotes no value there, so one goes on to the next key or to the closing bracket.
+fn end_of_go_field(text: &str, start: usize) -> usize {
+    let is_in_key = |c: char| c.is_alphanumeric() || "-_./".contains(c);
+    let mut depth = 0;
+    for (offset, mark) in text[start..].match_indices(['[', ']', '{', '}', ' ', '\n']) {
+        let after = &text[start + offset + 1..];
+        match mark {
+            "[" | "{" => depth += 1,
+            "]" | "}" if depth > 0 => depth -= 1,
+            // A bracket in the middle of a word is the secret's.
+            "]" | "}" if after.chars().next().is_none_or(|c| " \n]}\",:".contains(c)) => {
+                return start + offset;
+            }
+            " " if depth == 0 && after.trim_start_matches(is_in_key).starts_with(':') => {
+                return start + offset;
+            }
+            "\n" => return start + offset,
+            _ => {}
+        }
+    }
+    text.len()
 }
 
 /// The name in a pair such as `{"name": "password", "value": …}`, from the text before `value`.

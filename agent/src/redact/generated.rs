@@ -178,10 +178,10 @@ fn uuid_at(text: &[u8], pieces: &[Range<usize>]) -> Option<Range<usize>> {
     is_uuid.then_some(start..last.end)
 }
 
-/// Where the generated tokens are, in order.
+/// Where the generated tokens are.
 pub fn find(text: &str) -> Vec<Range<usize>> {
     let (bytes, pieces) = (text.as_bytes(), pieces(text));
-    let mut tokens = Vec::new();
+    let mut tokens = super::byte_lists::find(text, &pieces);
     let mut joined: Option<Range<usize>> = None;
     let finish = |joined: Option<Range<usize>>| {
         let span = joined.filter(|span| is_joined_token(&bytes[span.clone()]))?;

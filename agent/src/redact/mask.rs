@@ -9,7 +9,7 @@ use mountscope_core::input::orchestrator;
 use mountscope_core::paths;
 use mountscope_core::time::Moment;
 
-use super::{Redactor, files, generated, replace};
+use super::{Redactor, generated, replace};
 
 /// What follows a word that ends so names a filesystem, a disk or an initiator.
 const LABELS: [&str; 9] =
@@ -64,8 +64,7 @@ pub(super) fn tokens_of(name: &str) -> impl Iterator<Item = String> {
 impl Redactor {
     /// `text` has been redacted. It loses its generated tokens, and the names of files in volumes.
     pub fn mask(&self, text: &str) -> String {
-        let text = self.without_complaints_about_files(text);
-        let text = replace(&text, files::inside_volumes(self, &text));
+        let text = self.without_file_names(text);
         let mut tokens = generated::find(&text);
         if !tokens.is_empty() {
             let names = self.names_in(&text);

@@ -3,6 +3,7 @@
 //! Text is redacted whole and shortened afterwards, so that no cut leaves half a secret.
 
 mod arguments;
+mod byte_lists;
 pub mod files;
 mod forms;
 mod generated;
@@ -50,6 +51,11 @@ impl Redactor {
         let text = String::from_utf8_lossy(bytes);
         let redacted = self.apply(&text, forms::in_prose(&text));
         Text::redacted(clip(redacted.trim(), limit))
+    }
+
+    /// A plugin's words that reach the tenant through kubelet too, and so keep their tokens.
+    pub fn message(&self, bytes: &[u8], limit: usize) -> Text {
+        Text::redacted(clip(&self.without_file_names(&self.prose(bytes, usize::MAX)), limit))
     }
 
     /// One string, such as a path or a list of mount options, in which a value may hold spaces.
