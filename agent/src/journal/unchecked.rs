@@ -50,6 +50,8 @@ pub fn make_safe(line: &mut Value) {
     each_string(line, &mut |field, text| {
         if FREE_TEXT.contains(&field) {
             *text = redactor.mask(text);
+        } else if field == "message" {
+            *text = redactor.without_file_names(text);
         } else if field == "advice" {
             *text = format!(
                 "See {cause} on the Causes page of mountscope's manual. An earlier release reported this, and its advice is not repeated."

@@ -78,7 +78,7 @@ fn health(reply: &[u8], redactor: &Redactor) -> Option<Statistics> {
     let health = proto::NodeGetVolumeHealthResponse::decode(reply).ok()?.volume_health?;
     let grave = health.health_statuses.into_iter().find(|own| GRAVE.contains(&own.status));
     let words = grave.map(|own| [own.reason, own.message].join(&b' '));
-    let abnormal = words.map(|own| redactor.prose(&own, MAX_ID_BYTES));
+    let abnormal = words.map(|own| redactor.message(&own, MAX_ID_BYTES));
     Some(Statistics { abnormal, ..Statistics::default() })
 }
 
@@ -90,7 +90,7 @@ fn usage(reply: &[u8], redactor: &Redactor) -> Option<Statistics> {
     Some(Statistics {
         total_bytes: usage.total.try_into().unwrap_or(0),
         used_bytes: usage.used.try_into().unwrap_or(0),
-        abnormal: condition.map(|own| redactor.prose(&own.message, MAX_ID_BYTES)),
+        abnormal: condition.map(|own| redactor.message(&own.message, MAX_ID_BYTES)),
     })
 }
 
