@@ -27,6 +27,9 @@ fn leaks(case: &Case, request: &mut FactsRequest) {
 }
 
 fn mount_leaked(case: &Case) -> Option<Finding> {
+    if case.facts.leaks.is_empty() {
+        return None;
+    }
     let finding = Finding::confirmed(
         format!(
             "{} is unmounted on the node, but still mounted in another mount namespace.",
@@ -40,8 +43,7 @@ fn mount_leaked(case: &Case) -> Option<Finding> {
             case.orchestrator().follow_mounts_setting
         ),
     );
-    (!case.facts.leaks.is_empty())
-        .then(|| finding.detail(format!("It is kept mounted by {}.", listed(&case.facts.leaks))))
+    Some(finding.detail(format!("It is kept mounted by {}.", listed(&case.facts.leaks))))
 }
 
 #[cfg(feature = "scripted")]

@@ -42,6 +42,9 @@ fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
         orchestrator::parse(path).is_some()
             || of_request.iter().any(|requested| !requested.is_empty() && path.contains(requested))
     };
+    if case.about(Sign::DeadFile).any(is_the_volumes) {
+        return None;
+    }
     let finding = Finding::new(
         "A mount outside the volume's directories, probably the plugin's own, is dead: its daemon \
          has exited, or its file handle is stale on the server.",
@@ -51,7 +54,7 @@ fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
              volumes come from that mount."
         ),
     );
-    (!case.about(Sign::DeadFile).any(is_the_volumes)).then(|| finding.detail(said))
+    Some(finding.detail(said))
 }
 
 /// Sockets fail with the same words as dead mounts, so something has to be mounted.
@@ -78,10 +81,12 @@ fn stale_mount(case: &Case) -> Option<Finding> {
     let path = if names_staging || (is_staged && !is_mounted) { staging } else { case.path() };
     let has_mount = is_mounted || is_staged || names_staging;
     let is_unchecked = case.facts.for_caller.is_none() && !case.operation.kind.is_controllers();
+    if !by_errno && !has_mount && !is_unchecked {
+        return None;
+    }
     let finding =
         dead_mount(case, path).detail(said).confirmed_if(by_errno && has_mount && case.is_sure());
-    (by_errno || has_mount || is_unchecked)
-        .then(|| finding.only_possible_if(!by_errno && !has_mount))
+    Some(finding.only_possible_if(!by_errno && !has_mount))
 }
 
 /// The kernel's line does not say which of several mounts it is about, but their statistics do.
@@ -89,6 +94,9 @@ fn stale_mount_in_use(volume: &InUse) -> Option<Finding> {
     let line = volume.troubles().into_iter().find(|trouble| trouble.sign == Sign::Evicted)?;
     let has_answered = volume.watched.statistics.as_ref().is_some_and(|(at, _)| *at > line.last);
     let is_only_one = volume.health.keys_where(|watched| watched.mount.fstype == "ceph").len() == 1;
+    if volume.watched.statistics_failures.0 == 0 && (!is_only_one || has_answered) {
+        return None;
+    }
     let finding = Finding::new(
         "The Ceph cluster has evicted this node's client, and the mount no longer works.",
         format!(
@@ -98,8 +106,7 @@ fn stale_mount_in_use(volume: &InUse) -> Option<Finding> {
              carries on."
         ),
     );
-    (volume.watched.statistics_failures.0 > 0 || (is_only_one && !has_answered))
-        .then(|| finding.detail(logged(&line.first)))
+    Some(finding.detail(logged(&line.first)))
 }
 
 fn dead_mount(case: &Case, path: &str) -> Finding {
@@ -161,9 +168,11 @@ fn dead_after_reply(case: &Case) -> Option<Finding> {
     let has_no_daemon =
         has_fuse && !is_the_stages && case.facts.daemons.as_ref().map_or(has_exited, Vec::is_empty);
     let symptom = mount.symptom.as_ref().map(|text| quote("NodeGetVolumeStats failed with", text));
+    if !has_no_daemon && symptom.is_none() {
+        return None;
+    }
     let is_sure = has_no_daemon && case.facts.daemons.is_some();
-    (has_no_daemon || symptom.is_some())
-        .then(|| dead_mount(case, case.path()).detail(symptom).confirmed_if(is_sure))
+    Some(dead_mount(case, case.path()).detail(symptom).confirmed_if(is_sure))
 }
 
 #[cfg(feature = "scripted")]

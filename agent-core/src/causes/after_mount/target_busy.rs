@@ -74,6 +74,9 @@ fn removed_while_mounted(case: &Case) -> Option<Finding> {
     let is_mounted = case.facts.for_caller.as_ref().is_some_and(|mounts| !mounts.is_empty());
     let is_refused = case.about(Sign::Busy).any(|path| is_at_or_below(path, &case.request.path));
     let is_removal = case.fault.is_none_or(|fault| fault.is(Role::CleanUp));
+    if !case.operation.kind.unmounts() || !is_mounted || !is_refused || !is_removal {
+        return None;
+    }
     let finding = Finding::new(
         format!("The plugin tried to remove {}, where something is still mounted.", case.path()),
         "Delete nothing in the directory, because that deletes the volume's data. The plugin took \
@@ -81,8 +84,7 @@ fn removed_while_mounted(case: &Case) -> Option<Finding> {
          that path, unmount it manually, without --lazy or --force, until findmnt shows nothing \
          there; the next attempt then succeeds.",
     );
-    (case.operation.kind.unmounts() && is_mounted && is_refused && is_removal)
-        .then(|| finding.detail(case.said(Sign::Busy)))
+    Some(finding.detail(case.said(Sign::Busy)))
 }
 
 #[cfg(feature = "scripted")]

@@ -53,6 +53,9 @@ fn filesystem_corrupt(case: &Case) -> Option<Finding> {
     let by_code = case.steps.failures().iter().any(gave_up)
         || case.failed_with(&[Errno::EUCLEAN, Errno::EBADMSG]);
     let said = case.shown(Sign::Corrupt);
+    if !by_code && said.is_none() {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "The filesystem on {} is damaged, and was not repaired automatically.",
@@ -65,11 +68,11 @@ fn filesystem_corrupt(case: &Case) -> Option<Finding> {
     );
     // A device that cannot be read looks damaged too, and a repair would then do harm.
     let is_readable = case.block().is_some() && case.logged(Sign::BlockIoError).is_none();
-    (by_code || said.is_some()).then(|| {
+    Some(
         finding
             .detail(said.or_else(|| case.telling_line()))
-            .confirmed_if(by_code && is_readable && case.is_sure())
-    })
+            .confirmed_if(by_code && is_readable && case.is_sure()),
+    )
 }
 
 #[cfg(feature = "scripted")]

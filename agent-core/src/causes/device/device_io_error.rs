@@ -56,8 +56,10 @@ fn device_io_error_in_use(volume: &InUse) -> Option<Finding> {
             "{remedy}. Writes that failed are lost: check the workload's data, and do not repair the filesystem until the errors have stopped."
         ),
     );
-    (line.is_some() || is_offline)
-        .then(|| finding.detail(first).confirmed_if(is_offline || errors(&block.name).is_some()))
+    if line.is_none() && !is_offline {
+        return None;
+    }
+    Some(finding.detail(first).confirmed_if(is_offline || errors(&block.name).is_some()))
 }
 
 fn device_io_error(case: &Case) -> Option<Finding> {
@@ -87,8 +89,10 @@ fn device_io_error(case: &Case) -> Option<Finding> {
          multipath, iSCSI or device-mapper layer under it. Do not format or repair it until it reads \
          without errors.",
     );
-    (said.is_some() || case.failed_with(&[Errno::EIO]))
-        .then(|| finding.detail(said).confirmed_if(is_sure && from_block_layer.is_some()))
+    if said.is_none() && !case.failed_with(&[Errno::EIO]) {
+        return None;
+    }
+    Some(finding.detail(said).confirmed_if(is_sure && from_block_layer.is_some()))
 }
 
 #[cfg(feature = "scripted")]

@@ -35,6 +35,9 @@ fn device_missing_in_use(volume: &InUse) -> Option<Finding> {
     let block = volume.watched.block.as_ref();
     let is_gone = volume.facts.is_absent(&volume.watched.mount.device)
         || block.is_some_and(|block| block.outage == Some(Outage::Removed));
+    if !is_gone {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "The disk under {} was removed from this node while the volume was mounted.",
@@ -45,11 +48,14 @@ fn device_missing_in_use(volume: &InUse) -> Option<Finding> {
              disk comes back: {RESTART}."
         ),
     );
-    is_gone.then(|| finding.confirmed_if(true))
+    Some(finding.confirmed_if(true))
 }
 
 fn control_device_missing(case: &Case) -> Option<Finding> {
     let (path, (module, said)) = control_device(case).zip(wanted_module(case))?;
+    if case.facts.has_module(&module) != Some(true) || !case.facts.is_absent(path) {
+        return None;
+    }
     let finding = Finding::new(
         format!("The kernel module {module} is loaded, but {path} does not exist for the plugin."),
         format!(
@@ -58,8 +64,7 @@ fn control_device_missing(case: &Case) -> Option<Finding> {
              is enough."
         ),
     );
-    (case.facts.has_module(&module) == Some(true) && case.facts.is_absent(path))
-        .then(|| finding.detail(said))
+    Some(finding.detail(said))
 }
 
 /// The disks that did arrive, as a sentence.
@@ -96,12 +101,12 @@ fn logged_in_to_nothing(case: &Case) -> Option<String> {
     let login =
         last.filter(|step| step.name() == "iscsiadm" && step.succeeded()).filter(logs_in)?;
     let target = login.action.operands().find(|arg| arg.contains("iqn."));
-    let is_it = |disk: &Disk| {
+    let is_the_lun = |disk: &Disk| {
         !disk.target.is_empty()
             && target.is_none_or(|iqn| mentions(iqn, &disk.target))
             && case.request.lun.is_none_or(|lun| disk.lun == Some(lun))
     };
-    let is_absent = !case.facts.disks.as_ref()?.iter().any(is_it);
+    let is_absent = !case.facts.disks.as_ref()?.iter().any(is_the_lun);
     is_absent.then(|| {
         "The iSCSI login succeeded, but the target does not export the LUN to this node.".to_owned()
     })
@@ -139,6 +144,9 @@ fn needed_for_unmount(case: &Case) -> Option<Finding> {
     let path = case.device_path().filter(|_| case.operation.kind.unmounts())?;
     let is_mounted = case.facts.for_caller.iter().flatten().any(|mount| mount.device == path);
     let says_so = case.error().about(Sign::NoSuchFile).any(|named| named == path);
+    if !is_mounted || !says_so || case.fault.is_some() {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "The volume is mounted from {path}, which no longer exists for the plugin. The \
@@ -148,7 +156,7 @@ fn needed_for_unmount(case: &Case) -> Option<Finding> {
          workload uses that path, unmount it manually, without --lazy or --force; the next \
          attempt then usually succeeds.",
     );
-    (is_mounted && says_so && case.fault.is_none()).then(|| finding.detail(case.quoted_error()))
+    Some(finding.detail(case.quoted_error()))
 }
 
 /// A path that is absent proves little alone: plugins detach after a failure, and on some clouds
@@ -195,6 +203,9 @@ fn device_missing(case: &Case) -> Option<Finding> {
             (None, is_absent && only_looked && is_open, !is_about_it && !is_expected)
         }
     };
+    if !is_missing {
+        return None;
+    }
     let finding = Finding::new(
         format!("The device {path} does not exist for {}.", case.actor()),
         match logical_volume(path) {
@@ -206,12 +217,12 @@ fn device_missing(case: &Case) -> Option<Finding> {
             _ => find_the_disk(),
         },
     );
-    is_missing.then(|| {
+    Some(
         finding
             .detail(disks_present(case))
             .confirmed_if(is_absent && witness.is_some_and(Step::is_surely_the_calls))
-            .only_possible_if(is_loose || !unmapped_paths(case).is_empty())
-    })
+            .only_possible_if(is_loose || !unmapped_paths(case).is_empty()),
+    )
 }
 
 #[cfg(feature = "scripted")]

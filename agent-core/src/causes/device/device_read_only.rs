@@ -28,6 +28,9 @@ fn device_read_only(case: &Case) -> Option<Finding> {
         |step: &Step| matches!(step.role, Some(Role::Format | Role::Resize | Role::Check));
     let was_refused = case.failed_with(&[Errno::EROFS, Errno::EACCES])
         || (case.fault.is_some_and(needs_to_write) && !case.request.read_only);
+    if !was_refused {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "{} is read-only, and {} needs to write to it.",
@@ -39,7 +42,7 @@ fn device_read_only(case: &Case) -> Option<Finding> {
          you can mount it read-only instead. If that is what failed, its journal needs a replay: \
          the mount option norecovery skips it, but then files can be out of date or look damaged.",
     );
-    was_refused.then(|| finding.confirmed_if(has_flag && case.is_sure()))
+    Some(finding.confirmed_if(has_flag && case.is_sure()))
 }
 
 #[cfg(feature = "scripted")]

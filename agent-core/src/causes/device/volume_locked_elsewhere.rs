@@ -21,6 +21,9 @@ fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
     let is_drbd = case.device().contains("/dev/drbd");
     let by_drbd = is_drbd && case.failed_with(&[Errno::EMEDIUMTYPE]);
     let said = case.said(Sign::LockedElsewhere).or(by_drbd.then(String::new))?;
+    if case.operation.kind.unmounts() {
+        return None;
+    }
     let finding = Finding::new(
         "The storage backend reports that another client is using the volume.",
         format!(
@@ -30,7 +33,7 @@ fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
             if is_drbd { DRBD_WITHOUT_DATA } else { "" }
         ),
     );
-    (!case.operation.kind.unmounts()).then(|| finding.detail(said))
+    Some(finding.detail(said))
 }
 
 #[cfg(feature = "scripted")]

@@ -25,6 +25,9 @@ fn mount_limit_reached(case: &Case) -> Option<Finding> {
     let only_attaches = syscall.effect == Effect::Bind
         || ["move_mount", "fsmount", "open_tree"].contains(&&*syscall.name);
     let is_near = case.facts.mount_count.is_some_and(|(count, limit)| count >= limit / 2);
+    if !only_attaches && !is_near {
+        return None;
+    }
     let figures = case
         .facts
         .mount_count
@@ -37,7 +40,7 @@ fn mount_limit_reached(case: &Case) -> Option<Finding> {
          under running workloads, because an unmount propagates to the mounts that they use. \
          Drain the node, and then reboot it.",
     );
-    (only_attaches || is_near).then(|| finding.confirmed_if(is_near && case.is_sure()))
+    Some(finding.confirmed_if(is_near && case.is_sure()))
 }
 
 #[cfg(feature = "scripted")]

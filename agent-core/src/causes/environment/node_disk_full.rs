@@ -39,14 +39,17 @@ fn node_disk_full(case: &Case) -> Option<Finding> {
                 && is_at_or_below(path, &case.request.staging))
     };
     let disk = case.facts.node_disk.as_ref();
-    let is_so = disk
+    let disk_agrees = disk
         .is_some_and(|disk| if sign == Sign::NoSpace { disk.is_full() } else { disk.read_only });
     // The line may also have the path of the program that printed it.
     let paths: Vec<&str> = case.about(sign).filter(|path| !path.contains("bin/")).collect();
     let is_there = match paths.first() {
         Some(path) => is_at_or_below(path, root) && !is_in_volume(path),
-        None => is_so,
+        None => disk_agrees,
     };
+    if !is_there {
+        return None;
+    }
     let (state, advice) = match sign {
         Sign::NoSpace => (
             "has no space left",
@@ -72,7 +75,7 @@ fn node_disk_full(case: &Case) -> Option<Finding> {
         )
     });
     let finding = Finding::new(format!("The node's filesystem under {root} {state}."), advice);
-    is_there.then(|| finding.detail(said).detail(figures).confirmed_if(is_so))
+    Some(finding.detail(said).detail(figures).confirmed_if(disk_agrees))
 }
 
 #[cfg(feature = "scripted")]

@@ -99,7 +99,7 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
     let is_bare = case.facts.for_caller.iter().chain(&case.facts.for_plugin).all(Vec::is_empty);
     let has_changed_it =
         case.steps.iter().any(|step| step.attached() || (step.unmounts() && step.succeeded()));
-    let (is_so, state, remedy) = match case.operation.kind {
+    let (is_already_done, state, remedy) = match case.operation.kind {
         kind if kind.mounts() => {
             let is_busy = case.mount_failed() && case.failed_with(&[Errno::EBUSY]);
             let says_so =
@@ -139,12 +139,14 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
         }
         _ => return None,
     };
+    if !is_already_done || has_changed_it {
+        return None;
+    }
     let finding = Finding::new(
         format!("The plugin fails {} for {}, though {state}.", case.method(), case.path()),
         format!("{remedy} {REPORT}"),
     );
-    (is_so && !has_changed_it)
-        .then(|| finding.detail(case.quoted_error()).confirmed_if(case.is_sure()))
+    Some(finding.detail(case.quoted_error()).confirmed_if(case.is_sure()))
 }
 
 #[cfg(feature = "scripted")]

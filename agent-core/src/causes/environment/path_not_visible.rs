@@ -24,6 +24,9 @@ fn path_not_visible(case: &Case) -> Option<Finding> {
         None => case.error().has(Sign::NoSuchFile),
     };
     let did_nothing = case.fault.is_none() && case.steps.iter().all(|step| step.is(Role::Query));
+    if !says_so && !did_nothing {
+        return None;
+    }
     let needed = orchestrator::kubelet::parse(&hidden.path)
         .map_or(parent(&hidden.path), |volume| volume.root);
     let reason = match &hidden.nearest {
@@ -37,11 +40,11 @@ fn path_not_visible(case: &Case) -> Option<Finding> {
         format!("The plugin cannot see {}. {reason}", hidden.path),
         format!("{SPARE_THE_PLUGIN} {}", (case.orchestrator().how_to_share_directory)(needed)),
     );
-    (says_so || did_nothing).then(|| {
+    Some(
         finding
             .confirmed_if(says_so && (case.fault.is_none() || case.is_sure()))
-            .only_possible_if(!says_so && case.error_points_elsewhere())
-    })
+            .only_possible_if(!says_so && case.error_points_elsewhere()),
+    )
 }
 
 #[cfg(feature = "scripted")]

@@ -22,6 +22,9 @@ fn plugin_unprivileged(case: &Case) -> Option<Finding> {
         .filter(|_| case.mount_failed() && case.failed_syscall().is_none());
     let said = case.said(Sign::NotPermitted).or(denied);
     let lacks_it = !of_syscall.or(case.facts.plugin_is_privileged)?;
+    if !lacks_it || (refused.is_none() && said.is_none()) {
+        return None;
+    }
     let finding = Finding::new(
         "The kernel refused the plugin with EPERM, because its process lacks CAP_SYS_ADMIN.",
         format!(
@@ -29,8 +32,7 @@ fn plugin_unprivileged(case: &Case) -> Option<Finding> {
             case.orchestrator().privileged_setting
         ),
     );
-    (lacks_it && (refused.is_some() || said.is_some()))
-        .then(|| finding.detail(said).confirmed_if(refused.is_some() && case.is_sure()))
+    Some(finding.detail(said).confirmed_if(refused.is_some() && case.is_sure()))
 }
 
 #[cfg(feature = "scripted")]

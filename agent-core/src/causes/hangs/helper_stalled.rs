@@ -35,12 +35,12 @@ fn helper_advice(step: &Step) -> &'static str {
 
 fn helper_stalled(case: &Case) -> Option<Finding> {
     if let Some(step) = case.stuck_step() {
+        if step.syscall().is_some() {
+            return None;
+        }
         let on = step.action.devices().next().map(|_| format!(" on {}", case.device()));
         let subject = format!("{}{}", step.name(), on.unwrap_or_default());
-        return step
-            .syscall()
-            .is_none()
-            .then(|| stalled(case, step, &subject, helper_advice(step)));
+        return Some(stalled(case, step, &subject, helper_advice(step)));
     }
     // With a stuck helper for each waiting call, one of them is this call's.
     let helpers = unplaced_helpers(case);

@@ -18,7 +18,8 @@ pub const CAUSE: Definition = Definition {
 };
 
 fn plugin_stalled(case: &Case) -> Option<Finding> {
-    let operation = Some(case.operation).filter(|operation| operation.method().is_some())?;
+    let operation = case.operation;
+    operation.method()?;
     let last = case.steps.iter().rfind(|step| step.ended.is_some() && step.id == step.group);
     let last_end = case.steps.iter().filter_map(Step::end).max();
     // With its caller gone, a plugin that has finished looks like one that is stuck, until a retry.
@@ -30,12 +31,12 @@ fn plugin_stalled(case: &Case) -> Option<Finding> {
     if operation.evaluations > 0 && (may_be_done || has_just_moved) {
         return None;
     }
-    let running = match () {
-        _ if case.incomplete => {
-            ". The agent lost some trace records, so it may have missed a helper or the reply"
-        }
-        _ if !unplaced_helpers(case).is_empty() => "",
-        _ => ", and is not running a helper program or a mount for this call",
+    let running = if case.incomplete {
+        ". The agent lost some trace records, so it may have missed a helper or the reply"
+    } else if unplaced_helpers(case).is_empty() {
+        ", and is not running a helper program or a mount for this call"
+    } else {
+        ""
     };
     let last = last.map(|step| format!(" Its last step was {}.", step.name())).unwrap_or_default();
     let waited = format_duration(case.now - operation.began);

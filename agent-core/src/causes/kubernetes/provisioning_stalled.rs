@@ -55,6 +55,9 @@ fn provisioning_stalled(claim: &PendingClaim) -> Option<Finding> {
 
 fn populator_missing(claim: &UnpopulatedClaim) -> Option<Finding> {
     let UnpopulatedClaim { kind, age, is_unrecognised } = *claim;
+    if !is_unrecognised {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "The claim has waited {} to be populated from a {kind}, but no volume populator is \
@@ -66,7 +69,7 @@ fn populator_missing(claim: &UnpopulatedClaim) -> Option<Finding> {
             replace_claim("correct dataSourceRef and remove dataSource")
         ),
     );
-    is_unrecognised.then_some(finding)
+    Some(finding)
 }
 
 #[cfg(feature = "scripted")]

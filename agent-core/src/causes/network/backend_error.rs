@@ -13,23 +13,22 @@ pub const CAUSE: Definition = Definition {
 };
 
 fn backend_error(case: &Case) -> Option<Finding> {
-    let used_up = case.said(Sign::UsedUp).map(|said| {
-        Finding::new(
+    if let Some(said) = case.said(Sign::UsedUp) {
+        let finding = Finding::new(
             "A quota or a storage pool on the backend is exhausted.",
             "Raise the quota or grow the pool that the error names. Delete no volume or snapshot \
              for room unless its owner agrees. The call is retried automatically.",
-        )
-        .detail(said)
-    });
-    used_up.or_else(|| {
-        let finding = Finding::new(
-            "The backend returned a server error to the plugin, or is throttling it.",
-            "The fault is not on this node. Check the backend's health and its log at the \
-             event's time; if it throttles, raise its limit or start fewer workloads at once. \
-             The call is retried automatically.",
         );
-        case.said(Sign::BackendFailure).map(|said| finding.detail(said))
-    })
+        return Some(finding.detail(said));
+    }
+    let said = case.said(Sign::BackendFailure)?;
+    let finding = Finding::new(
+        "The backend returned a server error to the plugin, or is throttling it.",
+        "The fault is not on this node. Check the backend's health and its log at the \
+         event's time; if it throttles, raise its limit or start fewer workloads at once. \
+         The call is retried automatically.",
+    );
+    Some(finding.detail(said))
 }
 
 #[cfg(feature = "scripted")]

@@ -54,7 +54,10 @@ fn failed_in_call(case: &Case) -> Option<Finding> {
         None if has_mounted => has_unmounted(case, daemon) || case.error().has(Sign::DeadMount),
         None => daemon.succeeded() && case.steps.ends_with(daemon),
     };
-    has_given_up.then(|| finding(daemon, ""))
+    if !has_given_up {
+        return None;
+    }
+    Some(finding(daemon, ""))
 }
 
 /// A daemon that detaches from the plugin can fail after the plugin has answered OK.
@@ -77,10 +80,12 @@ fn failed_after_reply(case: &Case) -> Option<Finding> {
         let consequence = " The plugin answered OK, but the mount is dead.";
         return Some(finding(daemon, consequence).confirmed_if(true));
     }
+    if !is_bare || !has_given_up || mount.is_countermanded {
+        return None;
+    }
     let consequence = " The plugin answered OK, but nothing is mounted, so the workload's writes \
                        go to the node's own disk.";
-    (is_bare && has_given_up && !mount.is_countermanded)
-        .then(|| finding(daemon, consequence).confirmed_if(true))
+    Some(finding(daemon, consequence).confirmed_if(true))
 }
 
 #[cfg(feature = "scripted")]

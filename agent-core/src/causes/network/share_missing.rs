@@ -92,6 +92,9 @@ fn subdirectory_missing(case: &Case) -> Option<Finding> {
             && is_at_or_below(&bind.source, &root)
             && !is_at_or_below(&root, &bind.source)
     });
+    if !lacks_source || !is_in_share {
+        return None;
+    }
     let finding = Finding::new(
         format!(
             "The share is mounted, but the volume's directory in it does not exist: {}.",
@@ -99,7 +102,7 @@ fn subdirectory_missing(case: &Case) -> Option<Finding> {
         ),
         restore_it(case, "path"),
     );
-    (lacks_source && is_in_share).then_some(finding)
+    Some(finding)
 }
 
 #[cfg(feature = "scripted")]

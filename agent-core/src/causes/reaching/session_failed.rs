@@ -83,14 +83,16 @@ fn session_failed(case: &Case) -> Option<Finding> {
 fn login_without_tool_failed(case: &Case) -> Option<Finding> {
     let said = case.told(Sign::LoginFailed)?;
     let ran_no_tool = case.fault.is_none() && case.steps.last(Role::Connect).is_none();
+    if !ran_no_tool || !case.operation.kind.mounts() {
+        return None;
+    }
     let finding = Finding::new(
         "The node could not connect to the volume's iSCSI target or NVMe subsystem.",
         "dmesg on the node usually has the reason. Check that the transport's kernel module is \
          loaded, that the storage server has the target under this name, and that it allows this \
          node's initiator name or host NQN.",
     );
-    (ran_no_tool && case.operation.kind.mounts())
-        .then(|| finding.detail(said).only_possible_if(case.error().has(Sign::BadParameter)))
+    Some(finding.detail(said).only_possible_if(case.error().has(Sign::BadParameter)))
 }
 
 #[cfg(feature = "scripted")]

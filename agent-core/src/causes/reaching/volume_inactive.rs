@@ -20,6 +20,9 @@ fn volume_inactive(case: &Case) -> Option<Finding> {
     let path = case.device_path().filter(|_| lacks_device(case));
     let is_defined =
         path.and_then(|path| case.facts.device(path)).is_some_and(|device| device.is_inactive);
+    if said.is_none() && (!is_defined || case.error_points_elsewhere()) {
+        return None;
+    }
     let name = path.and_then(logical_volume).map(|(group, volume)| format!("{group}/{volume}"));
     let subject = name
         .as_ref()
@@ -31,7 +34,7 @@ fn volume_inactive(case: &Case) -> Option<Finding> {
             activate_logical_volume(name.as_deref().unwrap_or_default())
         ),
     );
-    (said.is_some() || (is_defined && !case.error_points_elsewhere())).then(|| finding.detail(said))
+    Some(finding.detail(said))
 }
 
 #[cfg(feature = "scripted")]

@@ -96,9 +96,12 @@ fn mounted_anothers(case: &Case) -> Option<Finding> {
         .collect();
     let is_shared = whole.is_empty()
         && case.mounts.mounted().filter(is_published).any(|mount| mount.seen.is_some());
+    if is_shared {
+        return None;
+    }
     let summary =
         format!("The volume is mounted from /dev/{}, and so is another volume.", block.name);
-    (!is_shared).then(|| finding(summary, other.by.volume_id(), !whole.is_empty()))
+    Some(finding(summary, other.by.volume_id(), !whole.is_empty()))
 }
 
 #[cfg(feature = "scripted")]

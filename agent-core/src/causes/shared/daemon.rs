@@ -18,7 +18,7 @@ pub fn is_mount_by_plugin(step: &Step) -> bool {
 
 /// The last program that was started to serve a FUSE mount.
 pub fn daemon<'a>(case: &Case<'a>) -> Option<&'a Step> {
-    let is_it = |step: &&Step| {
+    let is_daemon = |step: &&Step| {
         let has_path =
             step.action.paths().iter().any(|path| is_at_or_below(path, &case.request.path));
         let serves_fuse = Tool::of(step.name()).serves_fuse;
@@ -31,7 +31,7 @@ pub fn daemon<'a>(case: &Case<'a>) -> Option<&'a Step> {
                 || has_descriptor
                 || case.steps.children(step).any(mounts_fuse))
     };
-    case.steps.iter().filter(|_| case.operation.kind.mounts()).rfind(is_it)
+    case.steps.iter().filter(|_| case.operation.kind.mounts()).rfind(is_daemon)
 }
 
 pub fn has_unmounted(case: &Case, daemon: &Step) -> bool {

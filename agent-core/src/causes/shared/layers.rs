@@ -27,7 +27,7 @@ pub fn unmapped_paths<'a>(case: &Case<'a>) -> Vec<&'a Disk> {
     };
     let names_a_target = names().any(|name| name.contains("iqn."));
     let waits_for_map = has_connected(case) || case.said(Sign::NoMultipathMap).is_some();
-    let is_its = |disk: &Disk| {
+    let is_the_volumes = |disk: &Disk| {
         if names_a_target && !disk.target.is_empty() {
             names().any(|name| mentions(name, &disk.target))
                 && case.request.lun.is_none_or(|lun| disk.lun == Some(lun))
@@ -42,7 +42,7 @@ pub fn unmapped_paths<'a>(case: &Case<'a>) -> Vec<&'a Disk> {
             .fault
             .is_none_or(|_| case.device_path().is_some_and(|path| case.facts.is_absent(path)));
     let paths_of = |disk: &Disk| disks().filter(|other| other.id == disk.id).collect::<Vec<_>>();
-    let mut sets = disks().filter(|disk| is_stopped_by_it && is_its(disk)).map(paths_of);
+    let mut sets = disks().filter(|disk| is_stopped_by_it && is_the_volumes(disk)).map(paths_of);
     sets.find(|paths| paths.len() > 1 && paths.iter().all(|disk| !disk.is_claimed))
         .unwrap_or_default()
 }

@@ -26,10 +26,10 @@ impl<'a> Probe<'a> {
     /// The last probe of the device that the case is about.
     pub fn of(case: &Case<'a>) -> Option<Self> {
         let device = case.device_path()?;
-        let is_it = |step: &&Step| {
+        let probes_device = |step: &&Step| {
             step.is(Role::Probe) && step.ended.is_some() && is_on(case, step, device)
         };
-        case.steps.iter().rfind(is_it).map(|step| Self::read(case, step))
+        case.steps.iter().rfind(probes_device).map(|step| Self::read(case, step))
     }
 
     pub fn read(case: &Case<'a>, step: &'a Step) -> Self {

@@ -61,8 +61,10 @@ fn statistics_fail(volume: &InUse) -> Option<Finding> {
     let is_news = volume.watched.statistics.is_some()
         || !volume.watched.mount.fstype.ends_with("tmpfs")
         || volume.watched.block.is_none();
-    (*failures >= STATISTICS_FAILURES && is_news && !volume.has_other_incident)
-        .then(|| finding.detail(said).of_kind(Kind::Warning))
+    if *failures < STATISTICS_FAILURES || !is_news || volume.has_other_incident {
+        return None;
+    }
+    Some(finding.detail(said).of_kind(Kind::Warning))
 }
 
 #[cfg(feature = "scripted")]

@@ -63,6 +63,9 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     };
     let holder =
         case.facts.bare_bind.as_ref().map(|holder| format!("The workload's process is {holder}."));
+    if holder.is_none() && case.operation.source == Source::Found {
+        return None;
+    }
     let (summary, advice) = (
         format!("{what}, but nothing is mounted at {}.", case.path()),
         "Report this to the driver's maintainers; it often follows a restart of the plugin.",
@@ -75,7 +78,7 @@ fn mount_missing(case: &Case) -> Option<Finding> {
             format!("{RESCUE} Then restart the workload. {advice}"),
         )
     };
-    (holder.is_some() || case.operation.source != Source::Found).then(|| finding.detail(holder))
+    Some(finding.detail(holder))
 }
 
 /// A workload that only reads loses no data.
