@@ -167,6 +167,8 @@ fn a_bundle_of_the_corpus_loses_what_timing_links_and_otherwise_keeps_its_cause(
             let stored = found.recordings.first().map(|json| serde_json::from_str(json).unwrap());
             let stored = stored.map_or(Vec::new(), |recording: Recording| recording.lines);
             let files = bundle(found);
+            // A subPath of the corpus.
+            assert!(files.values().all(|text| !text.contains("mount/app.conf")), "{files:?}");
             let mut events: Vec<api::Event> = Vec::new();
             for (_, text) in files.iter().filter(|(name, _)| name.ends_with(".recording")) {
                 replay::replay(text.as_bytes(), |event| events.push(event)).unwrap();

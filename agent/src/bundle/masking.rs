@@ -76,6 +76,9 @@ pub fn apply(event: &mut Value, recording: &mut [Value]) {
                 *text = redactor.mask(&redactor.prose(text.as_bytes(), usize::MAX));
             } else if OTHER_TEXT.contains(&field) {
                 *text = redactor.mask(text);
+            } else if text.starts_with('/') {
+                // Such as the source of a subPath's bind mount.
+                *text = redactor.without_file_names(text);
             }
         });
     }
