@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use crate::calls;
-use crate::conditions::{Node, drivers, examine, failures, formats, journal, mounts, pods};
+use crate::cluster::{self, Cluster};
+use crate::conditions::{self, Node, drivers, examine, failures, formats, journal, mounts, pods};
 use crate::evidence::{self, Evidence};
 use crate::incidents::Incidents;
 use crate::input::facts::{Facts, Subject, Topic};
@@ -14,7 +15,7 @@ use crate::input::step::KernelLine;
 use crate::input::workload::Object;
 use crate::looks::Purpose;
 use crate::output::Output;
-use crate::report::{activity, status};
+use crate::report::{activity, explain, status};
 use crate::time::{Calendar, Moment};
 use crate::waits::Due;
 use crate::{api, volumes};
@@ -24,6 +25,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Deadline {
     Waits,
+    Cluster,
     Calls,
     Volumes,
     Looks,
@@ -68,9 +70,10 @@ impl Engine {
     }
 
     fn next_deadline(&self) -> Option<(Moment, Deadline)> {
-        let Node { calls, volumes, waits, looks, .. } = &self.node;
+        let Node { calls, volumes, waits, cluster, looks, .. } = &self.node;
         let all = [
             (waits.next_deadline(), Deadline::Waits),
+            (cluster.next_deadline(), Deadline::Cluster),
             (calls.next_deadline(), Deadline::Calls),
             (volumes.next_deadline(), Deadline::Volumes),
             (looks.next_deadline(), Deadline::Looks),
@@ -113,6 +116,7 @@ impl Engine {
             KernelLine { text, .. } => evidence::is_about_mounts(text),
             DisksRemoved { names } => !volumes.built_on(names).is_empty(),
             Chowned { path } => volumes.mounts().at(path).is_some(),
+            Cluster { view } => self.node.cluster.is_news(view),
             Lost { loss } => loss.hides_steps() || *loss == Loss::KernelLog,
             _ => true,
         }
@@ -144,11 +148,14 @@ impl Engine {
     fn route(&mut self, at: Moment, what: Observation) {
         use Observation::*;
         let (is_any_call_open, node) = (self.is_any_call_open(), &mut self.node);
-        let Node { calls, volumes, waits, incidents, .. } = node;
+        let Node { calls, volumes, waits, cluster, incidents, .. } = node;
         match what {
             Tick => {}
-            Clock { unix_nanos } => incidents.handle_clock(Calendar { at, unix_nanos }),
             Resumed { last_sequence } => incidents.resume_after(last_sequence),
+            Clock { unix_nanos } => {
+                incidents.handle_clock(Calendar { at, unix_nanos });
+                cluster.handle_clock(Calendar { at, unix_nanos });
+            }
             Restored { incident, has_rebooted } => journal::restore(node, *incident, has_rebooted),
             Answered { subject, facts } => Self::route_answer(node, subject, *facts),
             Lost { loss: Loss::KernelLog } => volumes.handle_lost_lines(),
@@ -201,6 +208,8 @@ impl Engine {
             PodsListed => pods::listed(node),
             PodSeen { pod, age } => pods::seen(node, *pod, age),
             PodInquired { uid, inquiries } => pods::examine(node, &uid, Some(&inquiries)),
+
+            Cluster { view } => cluster.handle_view(*view),
         }
     }
 
@@ -219,6 +228,7 @@ impl Engine {
         let node = &mut self.node;
         match whose {
             Deadline::Calls => node.calls.handle_deadline(),
+            Deadline::Cluster => node.cluster.handle_deadline(),
             Deadline::Volumes => {
                 let operations = node.calls.operations();
                 node.volumes.handle_deadline(|place| {
@@ -248,9 +258,20 @@ impl Engine {
                 Self::route_volume_change(&mut self.node, change);
             } else if let Some(change) = self.node.calls.next_change() {
                 Self::route_call_change(&mut self.node, change);
+            } else if let Some(change) = self.node.cluster.next_change() {
+                Self::route_cluster_change(&mut self.node, change);
             } else {
                 return;
             }
+        }
+    }
+
+    fn route_cluster_change(node: &mut Node, change: cluster::Change) {
+        use cluster::Change::*;
+        match change {
+            Examined(examined) => conditions::cluster::examined(node, &examined),
+            Moved(key) => conditions::cluster::moved(node, &key),
+            Output(output) => node.outputs.push(output),
         }
     }
 
@@ -321,13 +342,17 @@ impl Engine {
         &self.node.incidents
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.node.cluster
+    }
+
     /// With the age of each of its incidents.
     pub fn status(&self, now: Moment) -> (api::Status, Vec<Duration>) {
         status::of_node(&status::View { now, ..self.node.view() }, &self.node.settings.node)
     }
 
     pub fn explain(&self, name: &str) -> api::Explanation {
-        status::explain(&self.node.view(), name)
+        explain::explain(&self.node.view(), name)
     }
 
     /// The drivers that kubelet has registered, and whose plugins have not been seen.

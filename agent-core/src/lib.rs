@@ -7,17 +7,20 @@
 mod calls;
 pub mod cause;
 pub mod causes;
+mod cluster;
 mod conditions;
 pub mod csi;
 pub mod engine;
 pub mod evidence;
 pub mod filesystems;
+mod health;
 pub mod ids;
 pub mod incidents;
 pub mod input;
 mod looks;
 pub mod output;
 pub mod paths;
+pub mod remote;
 pub mod replay;
 mod report;
 #[cfg(feature = "scripted")]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::api;
 use crate::csi::{Code, Method};
+use crate::input::cluster::Question;
 use crate::input::facts::{FactsRequest, Subject};
 use crate::input::journal::Entry;
 use crate::input::loss::Loss;
@@ -21,6 +22,13 @@ pub enum Output {
     /// Ask Kubernetes why the pod waits for these volumes.
     Inquire(Box<Pod>),
     Ask(Subject, Box<FactsRequest>),
+    AskCluster(Box<Question>),
+    /// Tell the pod's agent that this other node has the pod's volume.
+    HeldElsewhere {
+        pod: Box<Object>,
+        pv: String,
+        node: String,
+    },
     /// Tell the engine when this process exits.
     WatchDaemon(u32),
     CallEnded {

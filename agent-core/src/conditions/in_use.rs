@@ -109,9 +109,7 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
         node.outputs.extend(recording);
     } else if undecided.is_none() && known.is_some_and(|incident| has_recovered(incident, watched))
     {
-        let ids: Vec<_> = paths.iter().map(|mount| mount.by.id).collect();
         node.sync(&key, Condition::cleared("a check of the volume finds the problem gone"));
-        ids.into_iter().for_each(|id| journal::save_check(node, id));
     }
     let is_followed = |(other, _): &(&Key, &Incident)| {
         other.is_for_volume(&key)

@@ -1,7 +1,6 @@
 //! What the journal needs from the parts, and gives back to them after a restart.
 
 use super::Node;
-use crate::api;
 use crate::calls::operations::Source;
 use crate::cause::Diagnosis;
 use crate::csi::OperationKind;
@@ -12,8 +11,8 @@ use crate::input::key::{Key, Origin};
 use crate::input::observation::VolumeFound;
 use crate::output::Output;
 use crate::report::excerpt::Excerpt;
-use crate::report::status;
-use crate::volumes::mounts::{Mount, MountState};
+use crate::report::explain;
+use crate::volumes::mounts::Mount;
 
 const MAX_SAVED_PATHS: usize = 16;
 
@@ -93,17 +92,15 @@ pub(super) fn save_check(node: &mut Node, id: OperationId) {
     else {
         return;
     };
-    let volume = mount.by.use_key();
-    if mount.by.kind != OperationKind::Publish
-        || mount.state != MountState::Healthy
-        || node.incidents.get(&volume).is_some()
-    {
-        return;
+    if let Some(event) = explain::note(&node.view(), mount) {
+        node.incidents.journal(|| Entry::Checked { event });
     }
-    let (kind, summary) = status::checked(mount, node.volumes.health().get(&volume));
-    let blank = node.incidents.blank_event(node.now, kind, node.view().names(&mount.by));
-    let event = api::Event { operation: OperationKind::Use.to_string(), summary, ..blank };
-    node.incidents.journal(|| Entry::Checked { event });
+}
+
+/// No note is written while a volume has an incident, so each is due when one ends.
+pub(super) fn save_checks(node: &mut Node, volume: &Key) {
+    let ids: Vec<_> = node.volumes.mounts().of_volume(volume).map(|mount| mount.by.id).collect();
+    ids.into_iter().for_each(|id| save_check(node, id));
 }
 
 pub fn repeat_checks(node: &mut Node) {

@@ -4,6 +4,7 @@
 //! asked of the parts' present state, after each change and at each sweep, so that no transition
 //! has to think of it. Each kind of subject has a module, whose `condition` answers that.
 
+pub mod cluster;
 pub mod drivers;
 pub mod examine;
 mod expansion;
@@ -15,6 +16,7 @@ pub mod mounts;
 pub mod pods;
 
 use crate::calls::Calls;
+use crate::cluster::Cluster;
 use crate::csi::OperationKind;
 use crate::incidents::{Condition, Incident, Incidents};
 use crate::input::key::{Key, Origin};
@@ -27,13 +29,14 @@ use crate::time::Moment;
 use crate::volumes::Volumes;
 use crate::waits::Waits;
 
-/// The parts of a node's engine.
+/// The engine's parts. On a node `cluster` stays empty, and in `mountscope cluster` the others do.
 pub struct Node {
     pub settings: Settings,
     pub now: Moment,
     pub calls: Calls,
     pub volumes: Volumes,
     pub waits: Waits,
+    pub cluster: Cluster,
     pub looks: Looks,
     pub incidents: Incidents,
     pub own_pod: Option<Object>,
@@ -48,6 +51,7 @@ impl Node {
             calls: Calls::new(settings.stall_after),
             volumes: Volumes::new(&settings),
             waits: Waits::new(settings.stall_after),
+            cluster: Cluster::new(settings.stall_after),
             looks: Looks::default(),
             incidents: Incidents::new(settings.node.clone()),
             own_pod: None,
@@ -62,6 +66,7 @@ impl Node {
         self.calls.advance(self.now);
         self.volumes.advance(self.now);
         self.waits.advance(self.now);
+        self.cluster.advance(self.now);
     }
 
     pub fn view(&self) -> View<'_> {
@@ -72,6 +77,7 @@ impl Node {
     /// What is true now of the subject of an incident that has not been resolved.
     fn condition(&self, key: &Key, incident: &Incident) -> Condition {
         match (key.operation, incident.scope.origin) {
+            (_, Origin::Cluster) => cluster::condition(self, key, incident),
             (OperationKind::Format, _) => formats::condition(),
             (OperationKind::Register, _) => drivers::condition(self, key, incident),
             (OperationKind::Use, _) => in_use::condition(self, key, incident),
@@ -118,9 +124,12 @@ impl Node {
             }
             _ => false,
         };
+        let was_unresolved = self.incidents.is_unresolved(key);
         self.incidents.sync(key, condition, self.now);
         if is_seen {
             self.post(key);
+        } else if was_unresolved && !self.incidents.is_unresolved(key) {
+            journal::save_checks(self, key);
         }
     }
 

@@ -96,6 +96,10 @@ impl Incidents {
         self.open.iter().chain(&self.lapsed)
     }
 
+    pub fn is_unresolved(&self, key: &Key) -> bool {
+        self.open.contains_key(key) || self.lapsed.contains_key(key)
+    }
+
     pub fn has(&self, key: &Key, origin: Origin) -> bool {
         self.get(key).is_some_and(|incident| incident.scope.origin == origin)
     }

@@ -40,6 +40,8 @@ pub enum Origin {
     State,
     /// A pod waits, and no call is made.
     Wait,
+    /// A claim or an attachment waits for a driver's controller.
+    Cluster,
 }
 
 /// Where an Event goes, with only the names that its readers may know.

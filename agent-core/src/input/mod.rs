@@ -1,5 +1,6 @@
 //! What the engine is told, and the formats in which that is stored.
 
+pub mod cluster;
 pub mod facts;
 pub mod journal;
 pub mod key;

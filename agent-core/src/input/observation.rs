@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::csi::{Method, OperationKind, Outcome, Request, Statistics};
 use crate::evidence::{Severity, Signal};
 use crate::ids::{CallId, PluginId, Process, ProcessId, StepId, Worker};
+use crate::input::cluster::ClusterView;
 use crate::input::facts::{Facts, Subject};
 use crate::input::journal::OpenIncident;
 use crate::input::loss::Loss;
@@ -157,6 +158,10 @@ pub enum Observation {
     /// The greatest `sequence` that an earlier run of the agent gave an event.
     Resumed {
         last_sequence: u64,
+    },
+    /// Only `mountscope cluster` makes these.
+    Cluster {
+        view: Box<ClusterView>,
     },
     /// The journal has an incident that an earlier run of the agent left open.
     Restored {

@@ -3,4 +3,5 @@
 pub mod activity;
 pub mod events;
 pub mod excerpt;
+pub mod explain;
 pub mod status;

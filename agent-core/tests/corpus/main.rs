@@ -3,6 +3,7 @@
 
 mod signals;
 mod table;
+mod views;
 mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -3,7 +3,9 @@
 mod advice;
 mod answers;
 mod causes;
+mod cluster;
 mod endings;
+mod healthy;
 mod in_use;
 mod inside_the_plugin;
 mod interleaving;

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use mountscope_core::api;
 use mountscope_core::incidents::search::{self, Search};
+use mountscope_core::remote::Question;
 
 use super::flags::{Explain, Subject};
 use super::{client, complain, open_input, print, print_caveats};
 use crate::cluster::client::NoKubeconfig;
 use crate::event_log::{self, Fault, Found};
-use crate::remote::Question;
 use crate::report::Format;
 use crate::report::text::{self, Style, printable};
 
@@ -117,7 +117,7 @@ pub async fn ask(
     let has_kubeconfig = access.is_given() || std::env::var_os("KUBECONFIG").is_some();
     match (flags.installation.connect().await, no_agent.filter(|_| !has_kubeconfig), &question.node)
     {
-        (Ok(remote), ..) => Ok((remote.explain(question).await?, None)),
+        (Ok(remote), ..) => Ok((remote.explain(question, flags.save_view.as_deref()).await?, None)),
         (Err(error), ..) if !error.is::<NoKubeconfig>() => Err(error),
         (Err(_), Some(_), Some(node)) => {
             bail!("found no kubeconfig: give --kubeconfig, or run this command as root on {node}")

@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use k8s_openapi::jiff::Timestamp;
+use mountscope_core::remote::Question;
+use mountscope_core::remote::name::{Name, Resource};
 
 #[cfg(node)]
 use super::node_flags::{Check, Cluster, Run};
@@ -14,8 +16,7 @@ use super::{complain, values};
 use crate::alerting;
 use crate::cluster::client::{Access, Kubernetes};
 use crate::event_log::event_time;
-use crate::remote::name::{Name, Resource};
-use crate::remote::{Question, Remote};
+use crate::remote::Remote;
 use crate::report::Format;
 
 /// Says why a CSI volume does not mount, and what to do about it
@@ -128,6 +129,9 @@ pub struct Subject {
     /// Also show what happened since then: a duration such as 24h, or a date or a time in UTC
     #[arg(long, value_name = "WHEN", value_parser = values::since)]
     since: Option<String>,
+    /// For the corpus: write the question, and what Kubernetes gave for it, to this file
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub save_view: Option<PathBuf>,
     #[command(flatten)]
     pub installation: Installation,
 }

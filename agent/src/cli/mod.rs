@@ -62,12 +62,13 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(flags) => crate::run::run(flags.config()?).await?,
         #[cfg(node)]
         Command::Cluster(flags) => {
-            let node_flags::Cluster { access, listen, threshold, own_pod, events } = flags;
+            let node_flags::Cluster { access, listen, threshold, own_pod, record, events } = flags;
             crate::run::cluster::run(
                 &access,
                 listen.listen,
                 threshold.stall_after,
                 own_pod,
+                record,
                 events.format(),
             )
             .await?;

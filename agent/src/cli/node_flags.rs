@@ -45,6 +45,9 @@ pub struct Cluster {
     /// The pod that this runs in. Its snapshot is written to that namespace, and deleted with that pod
     #[arg(long, env = "MOUNTSCOPE_OWN_POD", value_name = "NAMESPACE/NAME/UID", value_parser = values::pod)]
     pub own_pod: Option<Object>,
+    /// Record a redacted trace to this file, for `replay` and bug reports
+    #[arg(long, env = "MOUNTSCOPE_RECORD", value_name = "FILE")]
+    pub record: Option<PathBuf>,
     #[command(flatten)]
     pub events: Events,
 }

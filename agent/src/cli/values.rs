@@ -83,7 +83,7 @@ pub fn listed(
 /// It goes into URLs and field selectors.
 pub fn object_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase();
-    match crate::remote::name::is_object_name(&name) {
+    match mountscope_core::remote::name::is_object_name(&name) {
         true => Ok(name),
         false => Err("not a name that Kubernetes allows".to_owned()),
     }

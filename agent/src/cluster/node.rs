@@ -8,6 +8,7 @@ use anyhow::Result;
 use backon::BackoffBuilder;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, ResourceExt};
 use mountscope_core::api;
 use mountscope_core::input::observation::Observation;
@@ -107,13 +108,13 @@ pub fn summary(pod: &core::Pod) -> Pod {
     }
 }
 
-/// How long the pod has been on its node.
-pub fn scheduled_for(pod: &core::Pod) -> Duration {
+/// When the pod was given its node.
+pub fn scheduled_at(pod: &core::Pod) -> Option<&Time> {
     let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let scheduled = conditions
         .filter(|own| own.type_ == "PodScheduled")
         .find_map(|own| own.last_transition_time.as_ref());
-    scheduled.or(pod.metadata.creation_timestamp.as_ref()).map(age).unwrap_or_default()
+    scheduled.or(pod.metadata.creation_timestamp.as_ref())
 }
 
 /// `None` for a claim that is missing or not bound.
@@ -216,6 +217,7 @@ impl NodeWatch {
                     drivers: object.spec.drivers.into_iter().map(|driver| driver.name).collect(),
                 });
             }
+            Change::Listing => {}
             Change::Listed if had_one.is_some() => {}
             Change::Listed | Change::Removed { .. } => {
                 self.state().has_csi_node = Some(false);
@@ -245,6 +247,7 @@ impl NodeWatch {
     fn pod_changed(self: &Arc<Self>, change: Change<core::Pod>) {
         let mut state = self.state();
         match change {
+            Change::Listing => {}
             Change::Listed => (self.observe)(Observation::PodsListed),
             Change::Removed { key } => {
                 let gone = state.pods.remove(&key).map(|pod| Pod { state: PodState::Gone, ..pod });
@@ -266,7 +269,7 @@ impl NodeWatch {
                 }
                 state.pods.insert(key, pod.clone());
                 // The node's own clock is finer than the API's, and cannot be skewed against itself.
-                let age = if live { Duration::ZERO } else { scheduled_for(&object) };
+                let age = scheduled_at(&object).filter(|_| !live).map(age).unwrap_or_default();
                 (self.observe)(Observation::PodSeen { pod: pod.into(), age });
             }
         }

@@ -30,6 +30,8 @@ pub enum Change<K> {
     Removed {
         key: String,
     },
+    /// What is known may be out of date until it is `Listed`.
+    Listing,
     Listed,
 }
 
@@ -63,7 +65,10 @@ pub async fn follow<K>(
     while let Some(event) = events.next().await {
         let live = matches!(event, Ok(Event::Apply(_)));
         match event {
-            Ok(Event::Init) => unconfirmed.extend(known.drain()),
+            Ok(Event::Init) => {
+                unconfirmed.extend(known.drain());
+                take(Change::Listing);
+            }
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let key = key(&object);
                 known.insert(unconfirmed.take(&key).unwrap_or_else(|| key.clone()));

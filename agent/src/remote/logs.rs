@@ -9,9 +9,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::LogParams;
 use mountscope_core::incidents::search::Search;
+use mountscope_core::remote::Question;
 
+use super::Remote;
 use super::agents::is_ready;
-use super::{Question, Remote};
 use crate::cluster::client::if_allowed;
 use crate::event_log::{self, Found};
 use crate::report::json;

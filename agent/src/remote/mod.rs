@@ -7,10 +7,8 @@ mod agents;
 mod explain;
 mod index;
 mod logs;
-pub mod name;
 mod objects;
 mod posts;
-mod verdict;
 
 use std::collections::BTreeSet;
 
@@ -22,7 +20,6 @@ use mountscope_core::cause::Kind;
 use tokio::sync::OnceCell;
 
 pub use self::agents::{Coverage, some_of};
-pub use self::explain::Question;
 use self::index::Line;
 use self::posts::Posts;
 use crate::cluster::client::{Kubernetes, if_allowed};

@@ -1,112 +1,52 @@
-//! The pods and claims that a name stands for.
+//! Fetches the pods and claims that a name stands for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use kube::{Api, ResourceExt};
-use mountscope_core::api;
-use mountscope_core::input::workload::PodState;
+use mountscope_core::input::workload;
+use mountscope_core::remote::name::{Name, Resource, is_object_name};
+use mountscope_core::remote::objects::{self, Objects};
 
 use super::Remote;
-use super::name::{Name, Resource, is_object_name};
+use super::agents::node_of;
 use crate::cluster::client::if_allowed;
 use crate::cluster::{migration, node};
+use crate::event_log::event_time;
 
-#[derive(Default)]
-pub struct Objects {
-    pub pods: Vec<Pod>,
-    pub claims: Vec<Claim>,
-    /// The name is that of a claim or a PV, so what concerns its earlier pods is wanted too.
-    pub is_volume: bool,
-    /// A PV that exists, also if it has no claim.
-    pub pv: Option<String>,
-}
-
-pub fn pv_of(claim: &Claim) -> &str {
+fn pv_of(claim: &Claim) -> &str {
     claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).unwrap_or_default()
 }
 
-impl Objects {
-    pub fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.claims.is_empty() && self.pv.is_none()
-    }
+fn created(object: &impl ResourceExt) -> String {
+    object.creation_timestamp().map(|time| event_time(time.0)).unwrap_or_default()
+}
 
-    pub fn namespaces(&self) -> BTreeSet<String> {
-        self.pods
-            .iter()
-            .filter_map(ResourceExt::namespace)
-            .chain(self.claims.iter().filter_map(ResourceExt::namespace))
-            .collect()
+fn reduce_pod(pod: &Pod) -> objects::Pod {
+    let (status, (claims, inline)) =
+        (pod.status.clone().unwrap_or_default(), node::volumes_of(pod));
+    let containers = status.init_container_statuses.into_iter().chain(status.container_statuses);
+    objects::Pod {
+        summary: workload::Pod { volumes: Some(inline), ..node::summary(pod) },
+        claims,
+        node: node_of(pod).to_owned(),
+        created: created(pod),
+        phase: status.phase.unwrap_or_else(|| "Pending".to_owned()),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        waiting: containers.flatten().filter_map(|it| it.state?.waiting?.reason).collect(),
     }
+}
 
-    pub fn has_uid(&self, uid: &str) -> bool {
-        let mut all = self
-            .pods
-            .iter()
-            .map(|own| &own.metadata)
-            .chain(self.claims.iter().map(|own| &own.metadata));
-        all.any(|own| own.uid.as_deref() == Some(uid))
-    }
-
-    /// Whether each pod has started, by UID. A claim has not.
-    pub fn started(&self) -> HashMap<String, bool> {
-        let pods = self.pods.iter().map(node::summary);
-        let pods = pods.map(|pod| (pod.uid, pod.state == PodState::Started));
-        pods.chain(self.claims.iter().filter_map(|claim| Some((claim.uid()?, false)))).collect()
-    }
-
-    /// Those of the pod's volumes that were asked about.
-    pub fn volumes_of(&self, pod: &Pod) -> Vec<api::Volume> {
-        let (own, (claims, inline)) = (node::summary(pod), node::volumes_of(pod));
-        let claimed = self.claims.iter().filter(|claim| claims.contains(&claim.name_any()));
-        let of_pod = api::Volume {
-            namespace: own.namespace.clone(),
-            pod: own.name.clone(),
-            pod_uid: own.uid.clone(),
-            ..api::Volume::default()
-        };
-        let claimed = claimed.map(|claim| api::Volume {
-            pvc: claim.name_any(),
-            pv: pv_of(claim).to_owned(),
-            ..of_pod.clone()
-        });
-        claimed
-            .chain(inline.iter().filter(|_| !self.is_volume).map(|volume| own.names(volume)))
-            .collect()
-    }
-
-    /// All that events about them can be named.
-    pub fn names(&self) -> Vec<String> {
-        let of_claims = self.claims.iter().flat_map(|own| {
-            [
-                format!("{}/{}", own.namespace().unwrap_or_default(), own.name_any()),
-                pv_of(own).to_owned(),
-            ]
-        });
-        let inline = self.pods.iter().flat_map(|pod| node::volumes_of(pod).1).map(|own| own.handle);
-        let all = self
-            .pods
-            .iter()
-            .filter_map(ResourceExt::uid)
-            .chain(of_claims)
-            .chain(inline)
-            .chain(self.pv.clone());
-        all.filter(|name| !name.is_empty()).collect()
-    }
-
-    /// Whether it is one of their volumes, by its name alone.
-    pub fn has_volume(&self, volume: &api::Volume) -> bool {
-        let is_claims = |claim: &Claim| match (&*volume.pv, pv_of(claim)) {
-            ("", _) | (_, "") => {
-                volume.pvc == claim.name_any()
-                    && claim.namespace().as_ref() == Some(&volume.namespace)
-            }
-            (pv, own) => pv == own,
-        };
-        self.claims.iter().any(is_claims)
-            || self.pv.as_ref() == Some(&volume.pv)
-            || (!self.is_volume && self.has_uid(&volume.pod_uid))
+fn reduce_claim(claim: &Claim) -> objects::Claim {
+    let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
+    objects::Claim {
+        namespace: claim.namespace().unwrap_or_default(),
+        name: claim.name_any(),
+        uid: claim.uid().unwrap_or_default(),
+        pv: pv_of(claim).to_owned(),
+        created: created(claim),
+        phase: phase.unwrap_or("Pending").to_owned(),
     }
 }
 
@@ -132,30 +72,27 @@ impl Remote {
     }
 
     async fn with_claims(&self, pods: Vec<Pod>) -> Result<Objects> {
-        let mut claims = Vec::new();
+        let (pods, mut claims): (Vec<_>, _) = (pods.iter().map(reduce_pod).collect(), Vec::new());
         for pod in &pods {
-            for claim in node::volumes_of(pod).0 {
-                claims.extend(
-                    if_allowed(self.named(pod.metadata.namespace.as_deref(), &claim).await)?
-                        .into_iter()
-                        .flatten(),
-                );
+            for name in &pod.claims {
+                let found = if_allowed(self.named(Some(&pod.summary.namespace), name).await)?;
+                claims.extend(found.iter().flatten().map(reduce_claim));
             }
         }
         Ok(Objects { pods, claims, ..Objects::default() })
     }
 
     async fn with_users(&self, claims: Vec<Claim>) -> Result<Objects> {
-        let mut pods = Vec::new();
+        let (claims, mut pods): (Vec<_>, _) =
+            (claims.iter().map(reduce_claim).collect(), Vec::new());
         for claim in &claims {
             let take = |pod| {
-                pods.extend(
-                    Some(pod).filter(|pod| node::volumes_of(pod).0.contains(&claim.name_any())),
-                )
+                let pod = reduce_pod(&pod);
+                if pod.claims.contains(&claim.name) {
+                    pods.push(pod);
+                }
             };
-            self.kubernetes
-                .list(self.kubernetes.api(claim.metadata.namespace.as_deref()), "", take)
-                .await?;
+            self.kubernetes.list(self.kubernetes.api(Some(&claim.namespace)), "", take).await?;
         }
         Ok(Objects { pods, is_volume: !claims.is_empty(), claims, pv: None })
     }

@@ -12,6 +12,7 @@ use mountscope_core::api;
 use mountscope_core::cause::Kind;
 use mountscope_core::incidents::search::Order;
 use mountscope_core::input::workload::PodState;
+use mountscope_core::remote::objects::blocks_start;
 
 use super::Remote;
 use super::index::Line;
@@ -25,12 +26,6 @@ const OURS: &str = "source=mountscope";
 pub struct Posts {
     /// By namespace, incident and the object's UID.
     latest: BTreeMap<(String, String, String), Line>,
-}
-
-/// Whether a pod that has started disproves it. A publish is repeated for a running pod.
-pub fn blocks_start(event: &api::Event) -> bool {
-    let has_failed_call = event.call.as_ref().is_some_and(|call| call.code != "OK");
-    !event.phase.is_empty() || (has_failed_call && event.operation == "stage")
 }
 
 impl Posts {

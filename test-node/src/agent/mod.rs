@@ -75,13 +75,14 @@ impl Mountscope {
     pub fn start_with_only(&self, flags: &[&str]) -> Result<Agent> {
         let mut command = self.command(&["run"]);
         // A test's own --record takes precedence over the variable.
-        command.envs(recording_of_this_test().map(|file| ("MOUNTSCOPE_RECORD", file)));
+        command.envs(recording_of_this_test("").map(|file| ("MOUNTSCOPE_RECORD", file)));
         self.launch(command.args(flags), LOG, LISTEN)
     }
 
     /// Starts `mountscope cluster` with no privileges, and waits until it is ready.
     pub fn start_cluster_checks(&self, flags: &[&str]) -> Result<Agent> {
         let mut command = self.unprivileged_command(&["cluster", "--listen", CLUSTER_LISTEN]);
+        command.envs(recording_of_this_test("checks-").map(|file| ("MOUNTSCOPE_RECORD", file)));
         self.launch(command.args(flags), CLUSTER_LOG, CLUSTER_LISTEN)
     }
 
@@ -103,10 +104,14 @@ impl Mountscope {
 }
 
 /// On a node, a test runs alone, as `--exact NAME`.
-fn recording_of_this_test() -> Option<PathBuf> {
-    let directory = PathBuf::from(env::var_os(RECORDINGS_VARIABLE)?);
+fn recording_of_this_test(prefix: &str) -> Option<PathBuf> {
     let test = env::args().skip_while(|arg| arg != "--exact").nth(1)?;
-    Some(directory.join(format!("{}.recording", test.replace("::", "-"))))
+    for_the_corpus(&format!("{prefix}{}.recording", test.replace("::", "-")))
+}
+
+/// Where to keep a file of this name, if the tests are being recorded.
+pub fn for_the_corpus(name: &str) -> Option<PathBuf> {
+    Some(Path::new(&env::var_os(RECORDINGS_VARIABLE)?).join(name))
 }
 
 fn with_bare_environment(mut command: Command) -> Command {

@@ -1,10 +1,10 @@
 //! The commands as someone runs them away from the node.
 
 use anyhow::{Context, Result, ensure};
-use test_node::agent::Event;
+use test_node::agent::{Event, for_the_corpus};
 use test_node::lab::eventually;
 
-use crate::rig::Rig;
+use crate::rig::{PLAIN, Rig};
 
 pub struct Laptop<'a> {
     rig: &'a Rig,
@@ -54,9 +54,40 @@ impl<'a> Laptop<'a> {
         .with_context(|| format!("it gave {last}"))
     }
 
+    /// Waits for `explain` to print all of `parts`. `view` names what it saw in the corpus.
+    pub fn await_verdict(&self, view: &str, args: &[&str], parts: &[&str]) -> Result<()> {
+        let file = for_the_corpus(&format!("{view}.view"));
+        let save = file.map(|file| format!("--save-view={}", file.display()));
+        let args = [&["explain"], args, save.as_deref().as_slice()].concat();
+        self.await_printed(&args, |printed| {
+            let text = Vec::from_iter(printed.stdout.split_whitespace()).join(" ");
+            parts.iter().all(|part| text.contains(part))
+        })
+    }
+
     pub fn await_listed(&self, namespace: &str, is_right: impl Fn(&[Event]) -> bool) -> Result<()> {
         self.await_printed(&["incidents", "-n", namespace, "-o", "json"], |printed| {
             Event::parse_lines(&printed.stdout).is_ok_and(|open| is_right(&open))
         })
     }
+}
+
+pub fn each_state_of_a_workload_gets_its_verdict(rig: &Rig) -> Result<()> {
+    let (cluster, laptop) = (&rig.cluster, rig.laptop());
+    let tenant = cluster.tenant("judged")?;
+    let unbound = tenant.pending_claim("unbound", "no-such-class")?;
+    let parts = ["UNKNOWN", "no pod uses it", "no-such-class"];
+    laptop.await_verdict("unused_claim", &["judged/unbound"], &parts)?;
+    let unplaced = tenant.pod("unplaced", &[&unbound])?;
+    let parts = ["UNKNOWN", "FailedScheduling", "is not bound", "no-such-class"];
+    laptop.await_verdict("unplaced_pod", &["judged/unplaced"], &parts)?;
+
+    let broken = tenant.claim(PLAIN, rig.unformatted_volume("judged")?)?;
+    let pod = tenant.pod("app", &[&broken.object])?;
+    laptop.await_verdict("failing_pod", &["judged/app"], &["FAILED", "unformatted_read_only"])?;
+    crate::rig::format(&broken.volume)?;
+    cluster.await_running(&pod)?;
+    // The lab's agent is in no pod, so it has no log that shows its check.
+    laptop.await_verdict("running_pod", &["judged/app"], &["UNKNOWN", "could not be checked"])?;
+    [unplaced, pod].iter().try_for_each(|pod| cluster.remove(pod))
 }

@@ -73,6 +73,7 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &tenants::events_are_few_and_fit_the_limit,
             ],
             &[
+                &laptop::each_state_of_a_workload_gets_its_verdict,
                 &index::a_republish_that_fails_for_a_running_pod,
                 &index::an_unmount_that_fails_after_its_pod_and_claim_are_deleted,
                 &index::an_unmount_that_fails_in_a_terminating_namespace,

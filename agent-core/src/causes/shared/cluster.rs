@@ -3,17 +3,10 @@
 use std::time::Duration;
 
 use crate::causes::prelude::*;
+pub use crate::cluster::{Progress, Sidecar};
 use crate::words::clip;
 
 const QUOTE_BYTES: usize = 320;
-
-/// What a sidecar's events on a claim show of it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Progress {
-    Silent,
-    Working,
-    Failing(String),
-}
 
 impl Progress {
     /// `if_failing` is the hint for a sidecar that reports an error.
@@ -33,16 +26,6 @@ impl Progress {
             }
         }
     }
-}
-
-/// The container that provisions or resizes for a driver.
-#[derive(Clone, Debug)]
-pub struct Sidecar {
-    pub namespace: String,
-    pub pod: String,
-    pub container: String,
-    pub image: String,
-    pub is_running: bool,
 }
 
 impl Sidecar {

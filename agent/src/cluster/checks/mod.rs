@@ -1,201 +1,199 @@
-//! `mountscope cluster`: the checks that belong to no node.
+//! `mountscope cluster`: gives the engine a view of the API, and does what the engine asks.
 
-mod diagnoses;
-mod sidecars;
-mod store;
-mod suspects;
+mod answers;
+mod objects;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use mountscope_core::api;
-use mountscope_core::incidents::{Condition, Incidents, Report};
-use mountscope_core::input::key::{Key, Origin};
-use mountscope_core::input::workload::Object;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Resource, ResourceExt};
+use mountscope_core::engine::Engine;
+use mountscope_core::input::cluster::{ClusterView, Table};
+use mountscope_core::input::observation::{Observation, Stamped};
 use mountscope_core::output::Output;
-use mountscope_core::time::{Calendar, Since};
+use mountscope_core::time::Moment;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
-pub use self::diagnoses::names_of_pv;
-use self::diagnoses::{Diagnosed, ask};
-use self::sidecars::Sidecars;
-use self::store::Store;
-use self::suspects::{Finder, Suspect, condition_at_end};
+pub use self::answers::names_of_pv;
 use super::client::Kubernetes;
-use super::jittered;
 use super::posted::Note;
 use super::poster::Poster;
+use super::watch::{Change, Scope, follow};
 use crate::clock::{WallClock, now};
 use crate::report::health::Health;
+use crate::report::recording::Recorder;
 use crate::report::{Open, Query, Reporter, State};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 8;
-/// The range of the time between two inquiries about one suspect.
-const ASK_AGAIN: (Duration, Duration) = (Duration::from_secs(4), Duration::from_mins(5));
+/// A step of the clock and an outage of the API are noticed within this.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-struct Asked {
-    suspect: Suspect,
-    /// `None` while the answer is awaited.
-    again: Option<Instant>,
-    was_answered: bool,
+struct Feed {
+    engine: Engine,
+    recorder: Option<Recorder>,
+    clock: WallClock,
 }
 
+impl Feed {
+    fn observe(&mut self, at: Moment, what: Observation) {
+        if self.engine.concerns(&what) {
+            let observation = Stamped { at, what };
+            self.recorder.iter_mut().for_each(|recorder| recorder.record(&observation));
+            self.engine.handle(observation);
+        }
+    }
+}
+
+/// The watches call the engine themselves, so no queue can grow or drop a change.
 pub struct Checks {
     kubernetes: Kubernetes,
-    store: Store,
-    finder: Finder,
-    sidecars: Arc<Sidecars>,
-    incidents: Incidents,
-    clock: WallClock,
-    reporter: Reporter,
-    poster: Arc<Poster>,
-    asked: BTreeMap<Key, Asked>,
-    inquiries: JoinSet<(Key, Result<Option<Diagnosed>>)>,
-    /// Suspects that are due, oldest inquiry last.
-    due: Vec<(Key, Suspect)>,
-    noted: BTreeSet<(Object, String, String)>,
+    feed: Mutex<Feed>,
+    has_changed: Notify,
+}
+
+fn qualified_name(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
+}
+
+/// An attachment's PV cannot be changed.
+fn pv_and_name(attachment: &VolumeAttachment) -> String {
+    let pv = attachment.spec.source.persistent_volume_name.as_deref().unwrap_or_default();
+    format!("{pv}/{}", attachment.name_any())
 }
 
 impl Checks {
-    pub fn new(
+    pub fn start(
         kubernetes: Kubernetes,
-        stall_after: Duration,
+        engine: Engine,
+        recorder: Option<Recorder>,
+        health: &Arc<Health>,
+    ) -> Arc<Self> {
+        health.spawn("API check", kubernetes.clone().keep_checking());
+        let feed = Mutex::new(Feed { engine, recorder, clock: WallClock::default() });
+        let checks = Arc::new(Self { kubernetes, feed, has_changed: Notify::new() });
+        checks.watch(health, Table::Claims, qualified_name, |name, claim| ClusterView::Claim {
+            name,
+            claim: claim.map(objects::claim),
+        });
+        checks.watch(health, Table::Attachments, pv_and_name, |key, attachment| {
+            let (pv, name) = key.rsplit_once('/').unwrap_or_default();
+            let attachment = attachment.map(objects::attachment);
+            ClusterView::Attachment { pv: pv.to_owned(), name: name.to_owned(), attachment }
+        });
+        checks.watch(health, Table::Nodes, PartialObjectMeta::<Node>::name_any, |name, node| {
+            ClusterView::Node { name, exists: node.is_some() }
+        });
+        checks.watch(health, Table::Pods, qualified_name, |name, pod| ClusterView::Pod {
+            name,
+            pod: pod.and_then(objects::waiting_pod),
+        });
+        checks
+    }
+
+    fn watch<K>(
+        self: &Arc<Self>,
+        health: &Arc<Health>,
+        table: Table,
+        key: fn(&K) -> String,
+        reduce: fn(String, Option<K>) -> ClusterView,
+    ) where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (api, checks) = (Api::all(self.kubernetes.client.clone()), self.clone());
+        let take = move |change| {
+            checks.observe(match change {
+                Change::Set { key, object, .. } => reduce(key, Some(object)),
+                Change::Removed { key } => reduce(key, None),
+                Change::Listing => ClusterView::Listing(table),
+                Change::Listed => ClusterView::Listed(table),
+            })
+        };
+        let fields = if table == Table::Pods { "status.phase=Pending" } else { "" };
+        health.spawn("watch", follow(api, Scope::Cluster(fields), key, take));
+    }
+
+    /// The engine has then been told of the wall clock, and of whether the API answers.
+    fn feed(&self) -> MutexGuard<'_, Feed> {
+        let mut feed = self.feed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((at, unix_nanos)) = feed.clock.stepped() {
+            feed.observe(at, Observation::Clock { unix_nanos });
+        }
+        let view = ClusterView::Reachable(self.kubernetes.is_reachable()).into();
+        feed.observe(now(), Observation::Cluster { view });
+        feed
+    }
+
+    fn observe(&self, view: ClusterView) {
+        self.feed().observe(now(), Observation::Cluster { view: view.into() });
+        self.has_changed.notify_one();
+    }
+
+    /// Returns what the engine has put out, and how long it can be left alone.
+    fn turn(&self, health: &Health) -> (Vec<Output>, Duration) {
+        let mut feed = self.feed();
+        if feed.engine.next_timer().is_some_and(|due| due <= now()) {
+            feed.observe(now(), Observation::Tick);
+        }
+        if feed.engine.cluster().is_current() {
+            health.set_ready();
+        }
+        let sleep = feed.engine.next_timer().map_or(LONGEST_SLEEP, |due| due - now());
+        (feed.engine.outputs(), sleep.min(LONGEST_SLEEP))
+    }
+
+    fn reply(&self, query: Query) {
+        let engine = &self.feed().engine;
+        let state = || {
+            let (status, ages) = engine.status(now());
+            State { status, ages, drivers: engine.cluster().drivers() }
+        };
+        let open = || Open {
+            lines: engine.incidents().for_snapshot(now()),
+            undecided: engine.cluster().undecided(),
+        };
+        query.answer(state, open, |name| engine.explain(name));
+    }
+
+    pub async fn run(
+        self: Arc<Self>,
+        mut queries: Receiver<Query>,
         reporter: Reporter,
         poster: Arc<Poster>,
-        health: &Arc<Health>,
-    ) -> Self {
-        health.spawn("API check", kubernetes.clone().keep_checking());
-        Self {
-            store: Store::follow(&kubernetes, health),
-            kubernetes,
-            finder: Finder::new(stall_after),
-            sidecars: Arc::default(),
-            incidents: Incidents::new(String::new()),
-            clock: WallClock::default(),
-            reporter,
-            poster,
-            asked: BTreeMap::new(),
-            inquiries: JoinSet::new(),
-            due: Vec::new(),
-            noted: BTreeSet::new(),
-        }
-    }
-
-    pub async fn run(mut self, mut queries: Receiver<Query>, health: Arc<Health>) {
-        let mut looks = tokio::time::interval(LOOK_EVERY);
-        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        health: Arc<Health>,
+    ) {
+        let mut inquiries = JoinSet::new();
         loop {
-            tokio::select! {
-                _ = looks.tick() => if self.look() { health.set_ready() },
-                Some(Ok((key, answer))) = self.inquiries.join_next() => self.answered(key, answer),
-                Some(query) = queries.recv() => query.answer(|| self.status(), || self.open(), |_| Default::default()),
-            }
-            self.ask_those_due();
-            for output in self.incidents.outputs() {
-                if let Some(Output::Post(post)) = self.reporter.take(output) {
-                    self.poster.post((*post).into());
+            let (outputs, sleep) = self.turn(&health);
+            for output in outputs {
+                match reporter.take(output) {
+                    Some(Output::Post(post)) => poster.post((*post).into()),
+                    Some(Output::HeldElsewhere { pod, pv, node }) => {
+                        poster.post(Note::held_elsewhere(*pod, &pv, &node))
+                    }
+                    Some(Output::AskCluster(question)) => {
+                        inquiries.spawn(answers::answer(self.kubernetes.clone(), *question));
+                    }
+                    _ => {}
                 }
             }
-        }
-    }
-
-    fn keep_time(&mut self) {
-        if let Some((at, unix_nanos)) = self.clock.stepped() {
-            self.incidents.handle_clock(Calendar { at, unix_nanos });
-        }
-    }
-
-    fn status(&self) -> State {
-        let (incidents, ages) = self.incidents.list(now());
-        let status = api::Status { incidents, ..api::Status::default() };
-        State { status, ages, drivers: self.store.drivers() }
-    }
-
-    fn open(&self) -> Open {
-        let unasked = self.due.iter().filter(|(key, _)| !self.asked.contains_key(key));
-        let unanswered = self.asked.values().filter(|asked| !asked.was_answered);
-        Open {
-            lines: self.incidents.for_snapshot(now()),
-            undecided: unasked.count() + unanswered.count(),
-        }
-    }
-
-    /// The first target's names are the event's.
-    fn report(&mut self, key: Key, Diagnosed { diagnosis, node, age, targets }: Diagnosed) {
-        let (now, names) = (now(), targets.first().map(|(_, names)| names.clone()));
-        let event =
-            api::Event { node, ..self.incidents.event(now, names.unwrap_or_default(), &diagnosis) };
-        let since = Since { at: now, before: age };
-        self.incidents.sync(&key, Report::new(diagnosis, event, since, Origin::State).into(), now);
-        self.incidents.post(&key, targets, now);
-    }
-
-    /// Returns whether there was anything to go on.
-    fn look(&mut self) -> bool {
-        self.keep_time();
-        let suspects = self
-            .kubernetes
-            .is_reachable()
-            .then(|| self.finder.look(&self.store, SystemTime::now()))
-            .flatten();
-        let Some(suspects) = suspects else { return false };
-        for (key, asked) in self.asked.extract_if(.., |key, _| !suspects.by_key.contains_key(key)) {
-            self.incidents.sync(&key, condition_at_end(&self.store, &asked.suspect), now());
-        }
-        let held: BTreeSet<_> = suspects.held.into_iter().collect();
-        held.difference(&self.noted).for_each(|(pod, pv, node)| {
-            self.poster.post(Note::held_elsewhere(pod.clone(), pv, node))
-        });
-        self.noted = held;
-
-        let is_due = |(key, suspect): &(Key, Suspect)| {
-            let asked = self.asked.get(key);
-            *suspect != Suspect::Undecided
-                && asked.is_none_or(|asked| {
-                    asked
-                        .again
-                        .is_some_and(|again| again <= Instant::now() || asked.suspect != *suspect)
-                })
-        };
-        self.due = suspects.by_key.into_iter().filter(is_due).collect();
-        self.due.sort_by_cached_key(|(key, _)| {
-            std::cmp::Reverse(self.asked.get(key).map(|asked| asked.again))
-        });
-        true
-    }
-
-    fn ask_those_due(&mut self) {
-        while self.inquiries.len() < AT_ONCE
-            && let Some((key, suspect)) = self.due.pop()
-        {
-            let was_answered = self.asked.get(&key).is_some_and(|asked| asked.was_answered);
-            self.asked
-                .insert(key.clone(), Asked { suspect: suspect.clone(), again: None, was_answered });
-            let (kubernetes, sidecars) = (self.kubernetes.clone(), self.sidecars.clone());
-            self.inquiries.spawn(async move { (key, ask(&kubernetes, &sidecars, suspect).await) });
-        }
-    }
-
-    fn answered(&mut self, key: Key, answer: Result<Option<Diagnosed>>) {
-        self.keep_time();
-        let Some(asked) = self.asked.get_mut(&key) else { return };
-        let wait = match &answer {
-            Ok(Some(found)) => found.age / 2,
-            Ok(None) => ASK_AGAIN.1,
-            Err(_) => ASK_AGAIN.0,
-        };
-        asked.was_answered |= answer.is_ok();
-        asked.again = Some(Instant::now() + jittered(wait.clamp(ASK_AGAIN.0, ASK_AGAIN.1)));
-        match answer {
-            Ok(Some(found)) => self.report(key, found),
-            Ok(None) => {
-                self.incidents.sync(&key, Condition::cleared("it no longer waits for this"), now())
+            tokio::select! {
+                () = tokio::time::sleep(sleep) => {}
+                () = self.has_changed.notified() => {}
+                Some(answer) = inquiries.join_next() => self.observe(answer.expect("an inquiry has panicked")),
+                Some(query) = queries.recv() => self.reply(query),
             }
-            Err(_) => {}
         }
+    }
+
+    /// Ends the recording.
+    pub fn stop(&self, deadline: Instant) {
+        let recorder = self.feed().recorder.take();
+        recorder.inspect(|recorder| recorder.drain(deadline));
     }
 }

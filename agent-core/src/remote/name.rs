@@ -1,8 +1,10 @@
 //! What a user asks about, spelt as for kubectl or as on a node.
 
-use mountscope_core::api;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use crate::api;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Resource {
     Pod,
     Claim,
@@ -20,7 +22,7 @@ impl Resource {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Name {
     pub typed: String,
     pub resource: Option<Resource>,
