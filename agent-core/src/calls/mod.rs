@@ -227,6 +227,10 @@ impl Calls {
         if let Some(plugin) = self.plugins.get_mut(id) {
             self.changes.extend(plugin.named(driver).into_iter().map(Change::Output));
             self.changes.push_back(Change::PluginNamed);
+            // Until now it did not count as its driver's.
+            if plugin.process.is_some() {
+                self.changes.push_back(Change::PluginCameOrWent(plugin.best_name()));
+            }
         }
     }
 

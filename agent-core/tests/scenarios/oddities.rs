@@ -105,3 +105,13 @@ fn a_dead_daemon_is_one_incident_though_the_publish_came_before_the_stage_was_ch
     let operations: Vec<_> = node.events.iter().map(|own| &own.operation).collect();
     assert_eq!(operations, ["stage"]);
 }
+
+#[test]
+fn a_plugin_that_serves_before_it_is_named_has_not_left() {
+    let (mut node, plugin) = (Node::new(), SOCKET);
+    node.register(&["d"]).see(Observation::PluginRemoved { plugin });
+    node.see(Observation::PluginFound { plugin, socket: "/k/plugins/d/csi.sock".into() });
+    node.see(Observation::PluginServing { plugin, process: PLUGIN });
+    node.see(Observation::PluginNamed { plugin, driver: Some("d".into()) });
+    assert_eq!(node.bring_up().wait(120).causes("v"), []);
+}
