@@ -25,6 +25,8 @@ use crate::time::{Calendar, Moment};
 use crate::timers::Timers;
 
 const AT_ONCE: usize = 8;
+/// Counting further would make a flood cost its square.
+const LAST_TURN: usize = 64;
 /// The range of the time between two inquiries about one subject.
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_secs(4), Duration::from_mins(5));
 /// A timestamp is rounded down to the second.
@@ -244,7 +246,7 @@ impl Cluster {
                 let was_examined =
                     before.as_ref().is_some_and(|it| it.was_examined && it.key == key);
                 // Those of which nothing has been said go first.
-                let turn = if was_examined { self.now } else { Moment::default() };
+                let turn = if was_examined { self.now } else { self.first_turn(&subject) };
                 self.queue.set_at_latest(subject.clone(), turn);
                 self.overdue.insert(subject, Overdue { key, was_examined });
             }
@@ -255,6 +257,18 @@ impl Cluster {
             None => self.queue.cancel(subject),
         }
         self.changes.extend(before.map(|before| Change::Moved(before.key)));
+    }
+
+    /// Later for each overdue claim of the same namespace, so that its flood holds up no other.
+    fn first_turn(&self, subject: &Subject) -> Moment {
+        let Subject::Claim(name) = subject else { return Moment::default() };
+        let namespace = name.split_inclusive('/').next().unwrap_or_default();
+        let neighbours = self
+            .overdue
+            .range(Subject::Claim(namespace.to_owned())..)
+            .take(LAST_TURN)
+            .take_while(|(it, _)| matches!(it, Subject::Claim(it) if it.starts_with(namespace)));
+        self.now.min(Moment::default() + Duration::from_micros(neighbours.count() as u64))
     }
 
     /// The pods that they block have changed.

@@ -66,6 +66,14 @@ fn eight_are_asked_about_at_once_and_the_unexamined_go_first() {
 }
 
 #[test]
+fn a_flood_of_claims_does_not_hold_up_another_namespace() {
+    let mut cluster = listed();
+    (0..100).for_each(|number| cluster.handle_view(pending(&format!("flood/{number}"))));
+    cluster.handle_view(pending("shop/data"));
+    assert!(next_asked(&mut cluster).contains(&Subject::Claim("shop/data".into())));
+}
+
+#[test]
 fn a_failed_inquiry_is_made_again_after_a_pause() {
     let mut cluster = listed();
     cluster.handle_view(pending("a/b"));
