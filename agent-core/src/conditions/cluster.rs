@@ -56,8 +56,8 @@ pub fn examined(node: &mut Node, examined: &Examined) {
     let (Examined { key, subject, age, stall, .. }, now) = (examined, node.now);
     let Some(diagnosis) = diagnose(examined) else {
         debug!("{}: no fault of the driver's: {stall:?}", key.volume);
-        // A claim is no less short because its class has changed.
-        if !matches!(stall, Stall::Resizer { .. }) {
+        // A claim is no less short because its class has changed, or an Event has expired.
+        if !matches!(stall, Stall::Resizer { .. } | Stall::Populator { .. }) {
             node.incidents.sync(key, Condition::cleared(NO_LONGER_WAITS), now);
         }
         return;

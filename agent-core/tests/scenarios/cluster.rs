@@ -205,6 +205,9 @@ fn a_populators_claim_is_stalled_only_if_there_is_no_populator() {
     assert_eq!(api.request(Work::Populate { kind: "Import".into() }).wait(3600).told(), NOTHING);
     api.post(Reason::UnrecognizedDataSourceKind, "").wait(300);
     assert!(api.events[0].summary.contains("no volume populator"));
+    api.details.events.clear();
+    assert_eq!(api.wait(600).told(), ["provisioning_stalled"]);
+    assert_eq!(api.set_claim(Some(bound())).told()[1], "succeeded");
 }
 
 #[test]
