@@ -91,10 +91,11 @@ pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
         ])
         .run()?;
     git().args(["commit", "-q", "--no-verify", "-m", "Snapshot"]).run()?;
-    // cargo install takes its build of this crate from an earlier commit to be up to date.
+    // cargo install takes an earlier commit's builds and generated code to be up to date.
     let (commit, stamp) = (git().args(["rev-parse", "HEAD"]).read()?, root.join("commit"));
     if !sh.read_file(&stamp).is_ok_and(|built| built == commit) {
-        cmd!(sh, "cargo clean -p mountscope-core --release --target host-tuple").run()?;
+        cmd!(sh, "cargo clean -p mountscope -p mountscope-core --release --target host-tuple")
+            .run()?;
         sh.write_file(&stamp, commit)?;
     }
     let url = format!("file://{}", snapshot.display());

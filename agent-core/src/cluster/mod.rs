@@ -263,11 +263,10 @@ impl Cluster {
     fn first_turn(&self, subject: &Subject) -> Moment {
         let Subject::Claim(name) = subject else { return Moment::default() };
         let namespace = name.split_inclusive('/').next().unwrap_or_default();
-        let neighbours = self
-            .overdue
-            .range(Subject::Claim(namespace.to_owned())..)
-            .take(LAST_TURN)
-            .take_while(|(it, _)| matches!(it, Subject::Claim(it) if it.starts_with(namespace)));
+        let neighbours =
+            self.overdue.range(Subject::Claim(namespace.to_owned())..).take(LAST_TURN).take_while(
+                |(it, _)| matches!(it, Subject::Claim(it) if it.starts_with(namespace)),
+            );
         self.now.min(Moment::default() + Duration::from_micros(neighbours.count() as u64))
     }
 
