@@ -7,9 +7,9 @@ use mountscope::capture::{Capture, Output};
 use mountscope::node::kernel_log::Line;
 use mountscope::node::mount_table::MountTable;
 use mountscope_core::input::observation::Observation;
+use mountscope_core::input::orchestrator;
 use mountscope_core::input::orchestrator::{kubelet, nomad};
 use mountscope_core::time::Moment;
-use mountscope_core::input::orchestrator;
 use mountscope_core::{evidence, words};
 
 const ROOT: &[u8] = b"1 1 8:1 / / rw shared:1 - ext4 /dev/sda rw\n2 1 0:9 / /";

@@ -93,9 +93,15 @@ fn after_gap(node: &Node, key: &Key, incident: &Incident) -> Option<Condition> {
     }
     let is_publish =
         |later: &Operation| later.kind == OperationKind::Publish && later.key().is_for_volume(key);
-    if key.operation == OperationKind::Stage && later_successes(node, key, incident).any(is_publish)
-    {
+    let is_published = later_successes(node, key, incident).any(is_publish);
+    if key.operation == OperationKind::Stage && is_published {
         return Some(Condition::succeeded("the volume has been published"));
+    }
+    // kubelet asks for statistics only of a volume that a pod uses.
+    let watched = node.volumes.health().get(&key.for_volume(OperationKind::Use));
+    let is_in_use = watched.is_some_and(|watched| watched.answered > Some(incident.as_of));
+    if key.operation == OperationKind::Unstage && (is_published || is_in_use) {
+        return Some(Condition::Gone);
     }
     let mount = node.volumes.mounts().at(&incident.scope.place)?;
     let is_found_well = mount.by.source == Source::Found

@@ -15,8 +15,9 @@ use crate::calls::operations::Operation;
 use crate::cause::Cause;
 use crate::csi::OperationKind;
 use crate::ids::OperationId;
-use crate::input::facts::Facts;
+use crate::input::facts::{self, Facts};
 use crate::input::journal::MountedPath;
+use crate::input::key::Key;
 use crate::input::observation::Settings;
 use crate::output::{Output, Phase};
 use crate::time::Moment;
@@ -198,6 +199,25 @@ impl Volumes {
         self.timers.cancel(Timer::Mount(operation.id));
         self.changes.push_back(Change::Released(operation.id));
         self.path_has_gone(&operation.use_key());
+        if operation.kind == OperationKind::Stage {
+            self.check_binds(&operation.use_key());
+        }
+    }
+
+    /// The daemon of a FUSE bind is followed at the staging path. When that changes, the binds
+    /// keep the old connection, and have to answer for it themselves.
+    fn check_binds(&mut self, volume: &Key) {
+        let stage = self.mounts.stage_of(&volume.driver, &volume.volume);
+        let is_left_behind = |mount: &&Mount| {
+            mount.by.kind == OperationKind::Publish
+                && mount.seen.as_ref().is_some_and(facts::Mount::is_fuse)
+                && !stage.is_some_and(|stage| stage.shows_same_device_as(mount))
+        };
+        let binds = self.mounts.of_volume(volume).filter(is_left_behind);
+        for id in binds.map(|mount| mount.by.id).collect::<Vec<_>>() {
+            self.mounts.get_mut(id).into_iter().for_each(Mount::doubt);
+            self.timers.set_at_latest(Timer::Mount(id), self.now);
+        }
     }
 
     /// A call is about to change what is at the path.
@@ -288,6 +308,7 @@ impl Volumes {
     ) -> bool {
         let Some(mount) = self.mounts.get_mut(id) else { return false };
         mount.plugin_pid = mount.plugin_pid.or(plugin_pid);
+        let mut has_changed = false;
         let next = match look {
             Some((facts, cause)) => {
                 let found = facts.daemons.iter().flatten().map(|daemon| daemon.pid);
@@ -299,6 +320,7 @@ impl Volumes {
                 if both.is_some_and(|(before, now)| before.is_same_filesystem(now) == Some(false)) {
                     self.health.remounted(&mount.by.use_key());
                 }
+                has_changed = both.is_some_and(|(old, new)| old.device_number != new.device_number);
                 next
             }
             None => mount.look_failed(self.now),
@@ -307,6 +329,10 @@ impl Volumes {
         if matches!(mount, Mount { state: MountState::Healthy, daemons, by, .. } if daemons.is_empty() && by.kind.mounts())
         {
             self.changes.push_back(Change::Released(id));
+        }
+        if has_changed && mount.by.kind == OperationKind::Stage {
+            let volume = mount.by.use_key();
+            self.check_binds(&volume);
         }
         if let Next::LookAt(at) = next {
             self.timers.set_at_latest(Timer::Mount(id), at);

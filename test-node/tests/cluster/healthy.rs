@@ -88,8 +88,9 @@ fn expect_timeline(rig: &Rig, pod: &Pod) -> Result<()> {
 fn expect_silence(rig: &Rig) -> Result<()> {
     for (reporter, account) in [(&rig.agent, AGENT_ACCOUNT), (&rig.checks, CHECKS_ACCOUNT)] {
         reporter.ensure_silent(|_| true)?;
-        let write =
-            rig.cluster.requests_of(account)?.into_iter().find(|request| request.is_write());
+        // Its snapshot is written also when nothing is open, to show that it is alive.
+        let mut requests = rig.cluster.requests_of(account)?.into_iter();
+        let write = requests.find(|request| request.is_write() && request.resource != "configmaps");
         ensure!(write.is_none(), "{account} wrote: {write:?}");
     }
     Ok(())

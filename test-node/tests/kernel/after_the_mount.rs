@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nix::libc::EPROTO;
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MsFlags, mount, umount};
 use test_node::kubelet::{Volume, ownership};
 use test_node::mount_table::count_for;
 use test_node::node::{DriverSpec, Node, SHARED};
@@ -47,6 +47,30 @@ fn a_dead_fuse_daemon_is_stale_mount_with_no_call_in_flight() {
         assert_summary_names(&incident, "bucketfs");
 
         rig.kubelet.unmount(&volume)?;
+        rig.agent.await_metric("incidents_open", &[], 0)
+    });
+}
+
+#[test]
+fn a_new_stage_does_not_mend_a_pod_that_has_the_dead_fuse_mount() {
+    isolated(|node| {
+        let (mut rig, volume) = (Rig::start(node)?, fuse_volume("bucket")?);
+        rig.kubelet.mount(&volume)?;
+        rig.assert_quiet()?;
+        rig.driver.kill_fuse_daemons()?;
+        let of_stage = rig.first_event(&volume, "failed", "stale_mount")?;
+        umount(&rig.kubelet.staging_path(&volume))?;
+        rig.kubelet.mount(&for_another_pod(&volume)?)?;
+        rig.assert_resolved(&of_stage, "succeeded")?;
+
+        let target = rig.kubelet.target_path(&volume);
+        assert!(fs::metadata(&target).is_err());
+        wait::until("the pod's own incident", || {
+            let answer = rig.explain(&volume.pod_uid)?;
+            Ok(answer[0].kind == "failed" && answer[0].summary.contains(&text(&target)))
+        })?;
+        assert!(rig.explain(&volume.id)?.iter().all(|event| event.kind != "healthy"));
+        rig.kubelet.unpublish(&volume)?;
         rig.agent.await_metric("incidents_open", &[], 0)
     });
 }

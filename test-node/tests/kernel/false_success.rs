@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use nix::sys::signal::Signal;
 use test_node::agent::Event;
 use test_node::kubelet::Volume;
 use test_node::mount_table::{count_for, is_mounted};
@@ -125,8 +126,7 @@ fn one_volume_published_for_two_pods_is_not_stacked() {
     isolated(|node| {
         let mut rig = Rig::start(node)?;
         let first = blank_volume(node, "shared")?;
-        let Volume { pod, pod_uid, .. } = Volume::new("other")?;
-        let second = Volume { pod, pod_uid, ..first.clone() };
+        let second = for_another_pod(&first)?;
         rig.kubelet.mount(&first)?;
         rig.kubelet.publish(&second)?;
         // Nor is it leaked, or still mounted, when only one of them leaves.
@@ -161,5 +161,24 @@ fn an_unstage_that_unmounts_nothing_is_still_mounted_until_someone_does() {
 
         nix::mount::umount(&rig.kubelet.staging_path(&volume))?;
         rig.assert_resolved(&incident, "cleared")
+    });
+}
+
+#[test]
+fn a_workload_that_writes_before_the_check_does_not_hide_a_missing_mount() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let volume = blank_volume(node, "quick")?.quirk(|q| q.publish_mounts_nothing = true);
+        rig.kubelet.stage(&volume)?;
+        rig.assert_quiet()?;
+        rig.agent.process.signal(Signal::SIGSTOP)?;
+        rig.kubelet.publish(&volume)?;
+        let container = workload(node, &rig, &volume)?;
+        fs::write(format!("/proc/{}/root/data/table", container.pid()), "rows")?;
+        rig.agent.process.signal(Signal::SIGCONT)?;
+        assert_answered_ok(
+            &rig.first_event(&volume, "failed", "mount_missing")?,
+            "NodePublishVolume",
+        )
     });
 }

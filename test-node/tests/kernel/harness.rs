@@ -240,6 +240,11 @@ pub fn bound_volume(name: &str, folder: &str) -> Result<Volume> {
     Ok(sourced_volume(name, "", folder)?.quirk(|q| q.mount_api = MountApi::Classic))
 }
 
+pub fn for_another_pod(volume: &Volume) -> Result<Volume> {
+    let Volume { pod, pod_uid, .. } = Volume::new("other")?;
+    Ok(Volume { pod, pod_uid, ..volume.clone() })
+}
+
 pub fn fuse_volume(name: &str) -> Result<Volume> {
     Ok(Volume::new(name)?.quirk(|q| q.source = Source::Fuse))
 }

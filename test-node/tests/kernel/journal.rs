@@ -263,3 +263,27 @@ fn a_format_over_data_and_its_warning_outlast_a_stop_during_the_call() {
 fn a_format_that_has_only_begun_outlasts_a_kill() {
     isolated(|node| restart_during_a_format(node, Signal::SIGKILL, false));
 }
+
+#[test]
+fn a_failed_unstage_ends_when_the_volume_was_mounted_for_another_pod_unseen() {
+    isolated(|node| {
+        let (mut rig, volume) = (start(node)?, blank_volume(node, "wanted")?);
+        rig.kubelet.mount(&volume)?;
+        let staging = rig.kubelet.staging_path(&volume);
+        let holder = sleeper(node, Command::new("env").current_dir(staging))?;
+        assert!(rig.kubelet.unmount(&volume).is_err());
+        let incident = rig.first_event(&volume, "failed", "target_busy")?;
+        kill(&mut rig, &incident)?;
+
+        drop(holder);
+        rig.kubelet.unstage(&volume)?;
+        let next = for_another_pod(&volume)?;
+        rig.kubelet.mount(&next)?;
+        rig.agent = rig.mountscope.start(FLAGS)?;
+        wait::until("the incident to end", || {
+            rig.kubelet.stats(&next)?;
+            Ok(rig.explain(&incident.incident)?.iter().any(|event| event.kind == "resolved"))
+        })?;
+        rig.assert_resolved(&incident, "workload_gone")
+    });
+}

@@ -136,8 +136,12 @@ fn daemons(case: &Case, request: &mut FactsRequest) {
         .steps
         .iter()
         .any(|step| step.syscall().is_some_and(|syscall| is_fuse(&syscall.fstype)));
-    let binds_fuse =
-        case.staged.and_then(|staged| staged.seen.as_ref()).is_some_and(Mount::is_fuse);
+    let binds_fuse = case.staged.is_some_and(|staged| {
+        let is_left_behind = case
+            .mount
+            .is_some_and(|mount| mount.seen.is_some() && !staged.shows_same_device_as(mount));
+        staged.seen.as_ref().is_some_and(Mount::is_fuse) && !is_left_behind
+    });
     let hints =
         known.iter().map(|daemon| daemon.pid).chain(case.steps.iter().map(|step| step.process.pid));
     let is_followed_here = mounted_fuse || !known.is_empty() || !binds_fuse;

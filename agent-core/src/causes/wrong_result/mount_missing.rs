@@ -30,9 +30,9 @@ pub const CAUSE: Definition = Definition {
 };
 
 fn bare_binds(case: &Case, request: &mut FactsRequest) {
-    let is_found =
-        case.operation.source == Source::Found && case.operation.kind == OperationKind::Publish;
-    request.find_bare_binds = is_found || is_open(case, Cause::PublishWithoutStage);
+    let may_have_workload = case.operation.kind == OperationKind::Publish
+        && (case.operation.source == Source::Found || case.staged.is_some());
+    request.find_bare_binds = may_have_workload || is_open(case, Cause::PublishWithoutStage);
     request.find_covered_binds = case
         .mount
         .and_then(|mount| mount.cause())
@@ -55,10 +55,12 @@ fn mount_missing(case: &Case) -> Option<Finding> {
         // Without its call, the target may as well be one that is still to be published.
         "The workload is running"
     } else {
-        // A driver may put files or a symlink there instead of a mount. But so does the workload, later.
-        case.facts
-            .content
-            .filter(|content| is_open(case, Cause::MountMissing) || *content != Content::Present)?;
+        // A driver may put files or a symlink there instead of a mount. But so does the workload,
+        // which can start before the check, and then has the bare directory and not what was staged.
+        let misses_stage = case.facts.bare_bind.is_some()
+            && case.staged.is_some_and(|staged| staged.seen.is_some());
+        let is_known = misses_stage || is_open(case, Cause::MountMissing);
+        case.facts.content.filter(|content| is_known || *content != Content::Present)?;
         "The plugin answered OK"
     };
     let holder =
