@@ -34,6 +34,8 @@ pub enum Sign {
     /// A quota or a pool.
     UsedUp,
     NoSuchShare,
+    /// The backend lacks the volume, or its pool.
+    NoSuchVolume,
     BadParameter,
     /// Loose words for a value that is rejected. They count only with gRPC's InvalidArgument.
     FaultyValue,
@@ -80,7 +82,11 @@ pub enum Sign {
     MountedAfresh,
     Resized,
     PoolFull,
+    /// A filesystem has given up for lack of its own space.
+    FilesystemFull,
     ServerSilent,
+    /// A soft mount has given up on a request. No line tells of the server's return.
+    ServerTimedOut,
     ServerBack,
     /// Some session or path to a remote disk has failed or come back.
     PathChanged,

@@ -186,6 +186,12 @@
   pattern: '\b(NoSuchBucket|ContainerNotFound|ShareNotFound|FileS?ystemNotFound|AccessPointNotFound)\b|bad_network_name|bucket( or key| \S+)? (not found|does(n.t| not) exist)|reason given by server: no such file'
   example: 'mount.nfs: mounting files:/a failed, reason given by server: No such file or directory'
 
+- sign: no_such_volume
+  source: the terms of storage backends, Ceph, OpenZFS, LVM
+  pattern: '\b(image|(sub)?volume( ?group)?|pool|dataset|zvol)s?( \S+)? (was |is )?(not (be )?found|does(n.t| not) exist|no longer exists|has been deleted)|\bno such (volume|pool|image|dataset)|(to|not|n.t) find (the )?(logical )?volume\b|\bInvalidVolume\.NotFound|error opening (image|pool) .*no such file'
+  unless: '(volume|image|pool) (path|device|mount\w*|id|capabilit\w+|context|attachment|handle|name|info|data|metadata|stats?|secret|key)\b(.? (was |is )?(not|does)|$)|find (the )?volume (path|device|mount|id|capabilit|context|attachment|handle|name|info|data|metadata|stat|secret|key)|found (in|on|at|among) |(volume|image) \W?/'
+  example: 'RBD image not found'
+
 # Reaching a device.
 - sign: no_such_disk
   source: the terms of SCSI and udev
@@ -200,7 +206,7 @@
   example: timed out waiting for the multipath device
 - sign: service_down
   source: open-iscsi, multipath-tools, nfs-utils, systemd
-  pattern: '(?<service>iscsid|multipathd|rpc\.statd|rpcbind|rpc\.gssd|glusterd|lvmlockd)( daemon| service)? (is )?(not (running|active|started)|inactive)|(connect to|communicate with) (?<iscsi>iscsi(d| daemon))|(failed to start|connect to) (?<unit>multipathd|iscsid)'
+  pattern: '(?<service>iscsid|multipathd|rpc\.statd|rpcbind|rpc\.gssd|glusterd|lvmlockd)( daemon| service)? (is )?(not (running|active|started)|inactive)|(connect to|communicate with) (?<iscsi>iscsi(d| daemon))|(failed to start|connect to|(to|not|n.t) find( the| a)?) (?<unit>multipathd|iscsid) ?(pid|process|socket|daemon|service|$|[:,(])'
   example: 'iscsiadm: can not connect to iSCSI daemon (111)!'
 # A script that enters a daemon's namespaces has found no process id to put in the path.
 - sign: service_down
@@ -226,11 +232,11 @@
   example: 'iSCSI ERROR: Unknown parameter name node.session.later'
 - sign: no_such_module
   source: kmod
-  pattern: module (?<missing>[\w-]+) (is )?not (found|loaded)|could not insert .(?<refused>[\w-]+)|(?<named>[\w-]+) (kernel )?module (is )?not loaded
+  pattern: module (?<missing>[\w-]+) (is )?not (found|loaded)|could not insert '(?<refused>[\w-]+)|could not insert module (?<transport>\w+)|(?<named>[\w-]+) (kernel )?module (is )?not loaded
   example: 'modprobe: FATAL: Module nvme-tcp not found in directory /lib/modules/6.1.0'
 - sign: no_such_module
   source: nvme-cli, libfuse, open-iscsi, device-mapper, rbd-nbd, OpenZFS
-  pattern: '/dev/(?<control>nvme-fabrics|fuse|zfs)\W*: no such (file|device)|(?<fuse>fuse):? device not found|(?<iscsi>iscsi) driver (\w+ is not loaded|not found)|(?<target>crypt|thin-pool|multipath|snapshot): (unknown target type|required device-mapper target)|is (?<mapper>dm_mod) kernel module loaded|failed to load (?<ceph>\w+) kernel module|no handler found for transport (?<transport>\w+)|(?<zfs>zfs) modules (are not|cannot be auto).loaded'
+  pattern: '/dev/(?<control>nvme-fabrics|fuse|zfs)\W+no such (file|device)|failed to scan topology: no such file|(?<fuse>fuse):? device not found|(?<iscsi>iscsi) driver (\w+ is not loaded|not found)|(?<target>crypt|thin-pool|multipath|snapshot): (unknown target type|required device-mapper target)|is (?<mapper>dm_mod) kernel module loaded|failed to load (?<ceph>\w+) kernel module|no handler found for transport (?<transport>\w+)|(?<zfs>zfs) modules (are not|cannot be auto).loaded'
   example: 'open /dev/nvme-fabrics: no such file or directory'
 - sign: unreachable
   source: open-iscsi, NVMe over Fabrics, Ceph, nfs-utils, cifs-utils, GlusterFS, Lustre
@@ -286,6 +292,10 @@
   source: mount-utils
   pattern: (current|existing) (format|filesystem|fs ?type) is|(but|it) already contains
   example: failed to mount the volume as "ext4", it already contains xfs
+- sign: other_format
+  source: the terms of input validation, with a type that blkid prints
+  pattern: '(unsupported|unexpected|invalid|wrong|incompatible) (\w+ ){0,2}(format|fs ?type|file ?system( type)?)\W+(?<found>ext[234]|xfs|btrfs|crypto_luks|lvm2_member)\b'
+  example: unsupported disk encryption format ext4
 - sign: corrupt
   source: strerror(3), e2fsprogs, ext4, XFS
   pattern: structure needs cleaning|unexpected inconsistency|corruption detected|metadata crc error|run (xfs_repair|e2fsck)|group descriptors corrupted|root inode unallocated|get root inode failed|errors in the filesystem, so online resiz
@@ -332,7 +342,7 @@
 - sign: damaged
   source: ext4, XFS, btrfs
   pattern: '^ext4-fs error \(device (?<ext>[\w-]+)\)|^xfs \((?<xfs>[\w-]+)\): (corruption|metadata (crc error|corruption))|^btrfs\W+\w+ \(device (?<btrfs>[\w-]+).*(csum failed|corrupt (leaf|node)|errno=|transaction aborted)'
-  unless: (cannot|unable to|failed to) read|reading directory|error reading|io failure|error -5\b|aborted journal|abort forced
+  unless: (cannot|unable to|failed to) read|reading directory|error reading|io failure|error -5\b|(errno=|error )-28\b|aborted journal|abort forced
   example: 'EXT4-fs error (device sdc): ext4_lookup:1855: inode #2: bad entry'
 - sign: mounted_afresh
   source: ext4, XFS, btrfs
@@ -346,9 +356,17 @@
   source: device-mapper's thin provisioning, the kernel's block layer
   pattern: '^device-mapper: thin: (?<pool>\d+:\d+): switching pool to (out-of-data-space|read-only|failure)|space allocation error, dev (?<disk>[\w-]+)'
   example: 'device-mapper: thin: 253:2: switching pool to out-of-data-space (error IO) mode'
+- sign: filesystem_full
+  source: btrfs
+  pattern: '^btrfs\W+\w+ \(device (?<btrfs>[\w-]+).*(errno=-28|error -28)\b'
+  example: 'BTRFS: error (device sdc: state A) in btrfs_run_delayed_refs:2150: errno=-28 No space left'
+- sign: server_timed_out
+  source: the NFS client, for a soft mount
+  pattern: '^nfs: server (?<nfs>\S+) not responding, timed out'
+  example: 'nfs: server files.example not responding, timed out'
 - sign: server_silent
   source: the NFS and SMB clients
-  pattern: '^nfs: server (?<nfs>\S+) not responding|^cifs:? vfs: (server |(\\|\\x5c)+)(?<smb>[^\\ ]+) has not responded'
+  pattern: '^nfs: server (?<nfs>\S+) not responding, still trying|^cifs:? vfs: (server |(\\|\\x5c)+)(?<smb>[^\\ ]+) has not responded'
   example: 'nfs: server files.example not responding, still trying'
 - sign: server_back
   source: the NFS client
