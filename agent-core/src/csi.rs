@@ -267,6 +267,11 @@ pub struct Statistics {
     pub total_bytes: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub used_bytes: u64,
+    /// A driver may leave it out, so 0 alone does not mean full.
+    #[serde(skip_serializing_if = "is_default")]
+    pub available_bytes: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub inodes_exhausted: bool,
     /// The driver's message, if it calls the volume abnormal.
     #[serde(skip_serializing_if = "is_default")]
     pub abnormal: Option<Text>,

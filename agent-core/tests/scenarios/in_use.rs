@@ -193,7 +193,8 @@ fn a_pod_that_cannot_stop_is_explained_by_the_process_that_sleeps_on_its_volume(
 #[test]
 fn a_healthy_volume_is_explained_by_what_was_checked_and_its_capacity() {
     let mut node = on_disk("ext4");
-    let statistics = Statistics { total_bytes: 60 << 20, used_bytes: 15 << 20, abnormal: None };
+    let statistics =
+        Statistics { total_bytes: 60 << 20, used_bytes: 15 << 20, ..Default::default() };
     node.give_statistics(statistics).wait(5);
     let first = &node.engine.explain("v").events[0];
     assert_eq!([&*first.kind, &first.operation], ["healthy", "use"]);

@@ -84,12 +84,17 @@ fn health(reply: &[u8], redactor: &Redactor) -> Option<Statistics> {
 
 fn usage(reply: &[u8], redactor: &Redactor) -> Option<Statistics> {
     const BYTES: i32 = 1;
+    const INODES: i32 = 2;
     let reply = proto::NodeGetVolumeStatsResponse::decode(reply).ok()?;
-    let usage = reply.usage.into_iter().find(|usage| usage.unit == BYTES).unwrap_or_default();
+    let of_unit = |unit| reply.usage.iter().find(|usage| usage.unit == unit).copied();
+    let [usage, inodes] = [BYTES, INODES].map(|unit| of_unit(unit).unwrap_or_default());
     let condition = reply.volume_condition.filter(|condition| condition.abnormal);
     Some(Statistics {
         total_bytes: usage.total.try_into().unwrap_or(0),
         used_bytes: usage.used.try_into().unwrap_or(0),
+        available_bytes: usage.available.try_into().unwrap_or(0),
+        // CephFS gives -1 for the free ones, and so seems to use more than it has.
+        inodes_exhausted: inodes.total > 0 && inodes.available == 0 && inodes.used == inodes.total,
         abnormal: condition.map(|own| redactor.message(&own.message, MAX_ID_BYTES)),
     })
 }
