@@ -2,6 +2,9 @@
 
 use strum::{Display, EnumString, VariantArray};
 
+use crate::api;
+use crate::remedy::Remedy;
+
 macro_rules! names {
     ($($variant:ident = $name:literal,)*) => {
         /// `build.rs` gives it a variant for each file in the chapters of `causes/`.
@@ -52,26 +55,32 @@ pub struct Finding {
     /// It quotes no helper, and names nothing of another workload.
     pub for_tenant: String,
     pub for_operator: String,
-    pub advice: String,
+    remedy: Remedy,
     pub confidence: Confidence,
     /// Where that is not the usual one for its subject.
     pub kind: Option<Kind>,
 }
 
 impl Finding {
-    pub fn new(summary: impl Into<String>, advice: impl Into<String>) -> Self {
-        let (for_tenant, advice) = (summary.into(), advice.into());
+    pub(crate) fn new(summary: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
+        let for_tenant = summary.into();
         Self {
             for_operator: for_tenant.clone(),
             for_tenant,
-            advice,
+            remedy: remedy.into(),
             confidence: Confidence::Likely,
             kind: None,
         }
     }
 
-    pub fn confirmed(summary: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self::new(summary, advice).confirmed_if(true)
+    pub(crate) fn confirmed(summary: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
+        Self::new(summary, remedy).confirmed_if(true)
+    }
+
+    /// An event's `remedy` and `advice`.
+    pub fn remedy(&self, names: &api::Volume) -> (Vec<api::RemedyStep>, String) {
+        let is_confirmed = self.confidence == Confidence::Confirmed;
+        (self.remedy.steps(is_confirmed, names), self.remedy.advice(is_confirmed))
     }
 
     pub fn of_kind(self, kind: Kind) -> Self {

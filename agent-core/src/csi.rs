@@ -277,6 +277,17 @@ pub struct Statistics {
     pub abnormal: Option<Text>,
 }
 
+impl Statistics {
+    /// Filesystems refuse writes a little before the end, and keep up to a twelfth for root.
+    pub fn is_out_of_space(&self) -> bool {
+        const LAST_BYTES: u64 = 16 << 20;
+        let unused = self.total_bytes.saturating_sub(self.used_bytes);
+        let is_given = self.available_bytes > 0 || unused <= self.total_bytes / 12;
+        let free = if is_given { self.available_bytes } else { unused };
+        self.used_bytes > 0 && free < (self.total_bytes / 100).min(LAST_BYTES)
+    }
+}
+
 /// The name, if the specification allows it.
 pub fn valid_driver_name(name: &[u8]) -> Option<String> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/".contains(byte);

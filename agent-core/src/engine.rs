@@ -110,8 +110,8 @@ impl Engine {
                 calls.operations().any_active() && calls.operations().owner_of(name).is_some()
             }
             KernelLine { .. } if self.is_any_call_open() => true,
-            KernelLine { signals: Some(signals), .. } => {
-                volumes.health().troubles.concerns(signals)
+            KernelLine { text, signals: Some(signals) } => {
+                volumes.health().troubles.concerns(text, signals)
             }
             KernelLine { text, .. } => evidence::is_about_mounts(text),
             DisksRemoved { names } => !volumes.built_on(names).is_empty(),
@@ -220,7 +220,7 @@ impl Engine {
             Topic::Directories => failures::directories_found(node, &facts),
             Topic::UnseenPath => failures::path_found(node, &subject, &facts),
             Topic::Format => formats::answered(node, &subject.volume, &facts),
-            Topic::Sleepers => node.volumes.handle_sleepers(facts.sleepers),
+            Topic::Sleepers => node.volumes.handle_sleepers(facts),
         }
     }
 
@@ -300,6 +300,7 @@ impl Engine {
             FormatOutlasted(step) => formats::ask(node, step),
             PluginNamed => examine::all_ready_looks(node),
             PluginCameOrWent(driver) => {
+                node.volumes.handle_plugin_change(&driver);
                 if node.waits.handle_plugin(&driver, node.calls.plugins().is_running(&driver)) {
                     drivers::examine(node);
                 }

@@ -12,6 +12,39 @@ pub enum Check {
     Inconclusive(String),
 }
 
+const PASSED: &str = "passed";
+
+fn check(name: &str, result: &str, summary: String) -> api::Check {
+    api::Check { name: name.to_owned(), result: result.to_owned(), summary }
+}
+
+pub fn passed(name: &str, summary: impl Into<String>) -> api::Check {
+    check(name, PASSED, summary.into())
+}
+
+/// It did not pass, and no cause says why.
+pub fn failed(name: &str, summary: impl Into<String>) -> api::Check {
+    check(name, "failed", summary.into())
+}
+
+pub fn not_checked(name: &str, summary: impl Into<String>) -> api::Check {
+    check(name, "not_checked", summary.into())
+}
+
+pub fn has_passed(check: &api::Check) -> bool {
+    check.result == PASSED
+}
+
+impl Check {
+    /// One that has not passed is enough for a doubt.
+    pub fn of_all(checks: &[api::Check]) -> Self {
+        match checks.iter().find(|check| !has_passed(check)) {
+            Some(check) => Self::Inconclusive(check.summary.clone()),
+            None => Self::Passed,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Health {
     Healthy,
@@ -78,14 +111,16 @@ pub fn review(answer: Vec<api::Event>, incidents: &[&api::Event]) -> Vec<api::Ev
     kept
 }
 
-/// A call that went well is put in doubt by another of its kind, and the volume's state by any.
+/// A call that went well is put in doubt by another of its kind or by its mount's checks, and the
+/// volume's state by any.
 fn casts_doubt_on(doubt: &api::Event, passed: &api::Event) -> bool {
     let Some((doubted, names)) = doubt.volume.as_ref().zip(passed.volume.as_ref()) else {
         return false;
     };
     let is_same_workload = passed.operation.ends_with("stage")
         || (&doubted.pod_uid, &doubted.allocation) == (&names.pod_uid, &names.allocation);
-    let is_same_call = doubt.operation == passed.operation && is_same_workload;
+    let is_same_call =
+        is_same_workload && (doubt.operation == passed.operation || !doubt.checks.is_empty());
     doubt.kind == Kind::Unknown.to_string()
         && is_about(names, doubt)
         && (passed.call.is_none() || is_same_call)

@@ -20,11 +20,13 @@ pub mod input;
 mod looks;
 pub mod output;
 pub mod paths;
+mod remedy;
 pub mod remote;
 pub mod replay;
 mod report;
 #[cfg(feature = "scripted")]
 pub mod scripted;
+mod shell;
 pub mod time;
 mod timers;
 mod volumes;

@@ -34,7 +34,13 @@ pub fn logical_volume(path: &str) -> Option<(String, String)> {
     }
 }
 
-/// Whether a path may name a volume's device.
+/// For the host in a mount's source.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}
+
+/// Whether a path may name a volume's device. A pattern that a shell did not expand names none.
 pub fn is_device(path: &str) -> bool {
     const OTHER: [&str; 15] = [
         "null",
@@ -54,6 +60,8 @@ pub fn is_device(path: &str) -> bool {
         "zfs",
     ];
     path.strip_prefix("/dev/").is_some_and(|rest| {
-        !rest.is_empty() && !OTHER.iter().any(|other| is_at_or_below(rest, other))
+        !rest.is_empty()
+            && !rest.contains(['*', '?'])
+            && !OTHER.iter().any(|other| is_at_or_below(rest, other))
     })
 }

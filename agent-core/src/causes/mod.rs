@@ -54,6 +54,7 @@ pub(crate) mod network {
     pub mod daemon_failed;
     pub mod server_unreachable;
     pub mod share_missing;
+    pub mod volume_missing;
 }
 
 pub(crate) mod expansion {
@@ -80,6 +81,7 @@ pub(crate) mod wrong_result {
 pub(crate) mod while_mounted {
     pub mod filesystem_aborted;
     pub mod volume_abnormal;
+    pub mod volume_full;
     pub mod volume_unresponsive;
 }
 
@@ -99,6 +101,7 @@ pub(crate) mod unexplained {
 pub(crate) mod kubernetes {
     pub mod attach_stalled;
     pub mod attachment_orphaned;
+    pub mod claim_named_twice;
     pub mod detach_stalled;
     pub mod driver_not_registered;
     pub mod duplicate_volume_handle;
@@ -120,7 +123,7 @@ mod prelude {
 
     pub use super::about;
     pub use super::definition::{DEFAULT, Definition, Recovery, Reporter, Test, rule};
-    pub use super::shared::advice::{SPARE_THE_PLUGIN, argument};
+    pub use super::shared::advice::{change_plugin, report_to_maintainers};
     pub use super::shared::case::{Case, capitalised, logged, quote};
     pub use super::shared::in_use::InUse;
     pub use super::shared::probe::{Probe, Probed};
@@ -129,6 +132,10 @@ mod prelude {
     pub use crate::evidence::tools::Role;
     pub use crate::input::facts::FactsRequest;
     pub use crate::input::step::Step;
+    pub(crate) use crate::remedy::remedy;
+    pub use crate::remedy::{Change, Inspection, Irreversible, Remedy, change, inspect};
+    pub(crate) use crate::shell::sh;
+    pub use crate::shell::{Argument, CLAIM, NAMESPACE, POD, PV, argument, variable};
     pub use crate::time::format_duration;
     pub use crate::words::listed;
 }

@@ -10,6 +10,7 @@ use crate::calls::attribution::Attributed;
 use crate::calls::operations::{Conclusion, Operation, Source, State};
 use crate::cause::{Cause, Diagnosis};
 use crate::causes::{self, Case};
+use crate::evidence::tools::Role;
 use crate::ids::OperationId;
 use crate::incidents::Report;
 use crate::input::facts::{Facts, FactsRequest, Subject};
@@ -41,7 +42,11 @@ impl Node {
             let earlier = open.event.call.as_ref().map(|call| &*call.message);
             open.cause == Cause::PluginError && earlier == Some(&operation.error.text)
         });
+        let has_formatted = steps.last(Role::Format).is_some();
+        let users =
+            if has_formatted { self.waits.pods().of_key(&operation.key()) } else { Vec::new() };
         Some(Case {
+            claim: users.first().map(|(tracked, volume)| (&tracked.pod, *volume)),
             operation,
             request: &operation.request,
             mount,

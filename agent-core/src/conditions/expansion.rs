@@ -80,6 +80,9 @@ pub(super) fn note_failure(node: &mut Node, id: OperationId, facts: &Facts) {
 
 /// Returns whether the operation has left the volume as large as it asked.
 pub(super) fn examine_success(node: &mut Node, id: OperationId, facts: &Facts) -> bool {
+    if let Some(operation) = node.calls.operations().get(id) {
+        node.volumes.note_expansion(operation);
+    }
     let Some(case) = node.case(id, facts).filter(|case| case.request.capacity > 0) else {
         return true;
     };

@@ -79,8 +79,12 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
         return;
     };
     let names = published().map(|mount| node.waits.pods().named(mount.by.volume.names.clone()));
+    let claimed =
+        node.waits.pods().of_key(&key).first().map(|(_, volume)| volume.provisioned_bytes);
     let volume = InUse {
         watched,
+        mount,
+        promised_bytes: node.volumes.mounts().expanded_to(&mount.by).max(claimed.unwrap_or(0)),
         health: node.volumes.health(),
         facts,
         workloads: names.map(status::workload).collect(),
@@ -107,6 +111,9 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
         let report = report(node, &volume, mount, diagnosis);
         node.sync(&key, report.into());
         node.outputs.extend(recording);
+    } else if undecided.is_none() && volume.timeout().is_some() {
+        let why = "no more requests time out, and nothing has shown its server to answer";
+        node.sync(&key, Condition::NotKnown { why, patience: Some(Duration::ZERO) });
     } else if undecided.is_none() && known.is_some_and(|incident| has_recovered(incident, watched))
     {
         node.sync(&key, Condition::cleared("a check of the volume finds the problem gone"));

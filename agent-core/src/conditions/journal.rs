@@ -4,6 +4,7 @@ use super::Node;
 use crate::calls::operations::Source;
 use crate::cause::Diagnosis;
 use crate::csi::OperationKind;
+use crate::health;
 use crate::ids::{OperationId, PluginId};
 use crate::incidents::Condition;
 use crate::input::journal::{Entry, OpenIncident};
@@ -86,15 +87,29 @@ pub(super) fn recording(
     Some(Output::Journal(Entry::Recording(recording).into()))
 }
 
-/// Notes that a workload's mount is well, which is what a laptop goes by.
-pub(super) fn save_check(node: &mut Node, id: OperationId) {
+/// Notes what the checks of a workload's mount came to, which is what a laptop goes by.
+fn note_checks(node: &mut Node, id: OperationId, only_if_changed: bool) {
     let Some(mount) = node.volumes.mounts().get(id).filter(|_| node.incidents.keeps_journal())
     else {
         return;
     };
-    if let Some(event) = explain::note(&node.view(), mount) {
+    let Some(event) = explain::note(&node.view(), mount) else { return };
+    let results = event.checks.iter().filter(|check| !health::has_passed(check));
+    let results = Some(results.map(|check| check.name.clone()).collect());
+    if !only_if_changed || results != mount.noted {
+        node.volumes.set_noted(id, results);
         node.incidents.journal(|| Entry::Checked { event });
     }
+}
+
+pub(super) fn save_check(node: &mut Node, id: OperationId) {
+    note_checks(node, id, false);
+}
+
+/// A look at one of a volume's paths can change what is known of all.
+pub(super) fn save_changed_checks(node: &mut Node, volume: &Key) {
+    let ids: Vec<_> = node.volumes.mounts().of_volume(volume).map(|mount| mount.by.id).collect();
+    ids.into_iter().for_each(|id| note_checks(node, id, true));
 }
 
 /// No note is written while a volume has an incident, so each is due when one ends.

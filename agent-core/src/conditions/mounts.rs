@@ -9,6 +9,7 @@ use crate::calls::operations::{Operation, Source};
 use crate::cause::{Cause, Kind};
 use crate::causes::{self, Subject};
 use crate::csi::{OperationKind, Request};
+use crate::evidence::tools::Role;
 use crate::ids::{OperationId, Process};
 use crate::incidents::{Condition, Incident};
 use crate::input::facts::{Content, Facts};
@@ -161,16 +162,34 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
         step.attached() && step.syscall().is_some_and(|syscall| syscall.effect == Effect::Mount)
     };
     let is_new_filesystem = is_news && case.steps.iter().any(mounts_filesystem);
+    // The kernel keeps a share's connection in the network namespace of whoever mounted it.
+    let is_plugins = |step: &Step| {
+        plugin.is_some_and(|plugin| plugin.mount_namespace == step.process.mount_namespace)
+    };
+    let is_in_plugins_network = is_new_filesystem
+        && case
+            .steps
+            .iter()
+            .all(|step| is_plugins(step) && !["nsenter", "systemd-run"].contains(&step.name()));
+    let mkfs = case.steps.iter().rfind(|step| step.is(Role::Format) && step.succeeded());
+    let (formatted, volume) = (mkfs.and_then(Step::end).filter(|_| is_news), mount.by.use_key());
     match diagnosis {
         Some(diagnosis) => examine::report(node, id, facts, diagnosis),
         None if is_news => note_healthy(node, id, facts),
         None => {}
     }
     let is_over = node.volumes.examined(id, Some((facts, cause)), plugin_pid);
+    if let Some(at) = formatted {
+        node.volumes.note_format(id, at);
+    }
     in_use::examine(node, id, facts, is_new_filesystem);
+    if is_in_plugins_network {
+        node.volumes.note_network(&volume, facts);
+    }
     if (is_news || was_wrong) && !is_over {
         journal::save_check(node, id);
     }
+    journal::save_changed_checks(node, &volume);
     is_over
 }
 

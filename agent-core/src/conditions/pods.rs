@@ -63,6 +63,15 @@ pub fn seen(node: &mut Node, pod: Pod, age: Duration) {
     };
     let is_its = |key: &Key| pods.of_key(key).iter().any(|(tracked, _)| tracked.pod.uid == uid);
     let keys = node.keys_where(|key, _| key.workload == uid || (may_be_its(key) && is_its(key)));
+    let of_volume = |volume: &PodVolume| Key {
+        driver: volume.driver.clone(),
+        volume: volume.handle.clone(),
+        operation: OperationKind::Use,
+        workload: String::new(),
+    };
+    for volume in volumes.iter().map(of_volume).collect::<Vec<_>>() {
+        journal::save_changed_checks(node, &volume);
+    }
     node.review(|key, _| keys.contains(key));
     keys.iter().for_each(|key| node.post(key));
     examine::all_ready_looks(node);
@@ -116,13 +125,20 @@ fn explain_wait(
         (volume, node.volumes.mounts(), node.now);
     let (operation, workload) = (OperationKind::Publish, pod.uid.clone());
     let key = Key { driver: driver.clone(), volume: handle.clone(), operation, workload };
-    let is_published = kubelet::targets(&pod.uid, name)
-        .iter()
-        .any(|target| mounts.made_by(target).is_some_and(|by| by.kind.mounts()));
+    let has_mount = |volume: &PodVolume| {
+        let targets = kubelet::targets(&pod.uid, &volume.name);
+        targets.iter().any(|target| mounts.made_by(target).is_some_and(|by| by.kind.mounts()))
+    };
+    let is_published = has_mount(volume);
+    let mut of_drivers = pod.volumes().iter().filter(|other| !other.driver.is_empty());
+    let is_all_that_is_left = volume.names_in_pod.len() > 1 && of_drivers.all(has_mount);
     let (absence, left) = node.waits.drivers().absence(driver, node.calls.plugins()).unzip();
     let may_be_restarting =
         left.flatten().is_some_and(|left| now - left < node.settings.stall_after);
-    if is_published || may_be_restarting || (absence.is_none() && calls_tell(node, &key)) {
+    if (is_published && !is_all_that_is_left)
+        || may_be_restarting
+        || (absence.is_none() && calls_tell(node, &key))
+    {
         return true;
     }
     let twins = pod
@@ -136,6 +152,7 @@ fn explain_wait(
         age: since.age(now),
         absence,
         is_staged: mounts.stage_of(driver, handle).is_some(),
+        is_published,
         incomplete: node.calls.lost_since(since.at),
         is_watched: node.calls.plugins().of_driver(driver).is_some(),
         inquiry,

@@ -141,6 +141,15 @@ pub(super) fn without_evidence(
         code: call.code.clone(),
         ..api::Call::default()
     });
-    let (summary, volume) = (summary.to_owned(), Some(names));
-    api::Event { summary, volume, call, steps: Vec::new(), steps_omitted: 0, ..event.clone() }
+    // The commands have the names of one pod's claim, which another namespace must not learn.
+    let is_for_them = event.volume.as_ref().is_some_and(|named| named.namespace == names.namespace);
+    api::Event {
+        summary: summary.to_owned(),
+        remedy: if is_for_them { event.remedy.clone() } else { Vec::new() },
+        volume: Some(names),
+        call,
+        steps: Vec::new(),
+        steps_omitted: 0,
+        ..event.clone()
+    }
 }

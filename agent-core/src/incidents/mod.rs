@@ -169,12 +169,14 @@ impl Incidents {
     }
 
     pub fn event(&self, now: Moment, volume: api::Volume, diagnosis: &Diagnosis) -> api::Event {
+        let (remedy, advice) = diagnosis.finding.remedy(&volume);
         api::Event {
             cause: diagnosis.cause.to_string(),
             confidence: diagnosis.finding.confidence.to_string(),
             also_possible: diagnosis.also_possible.iter().map(Cause::to_string).collect(),
             summary: clip(&diagnosis.finding.for_operator, MAX_SUMMARY_BYTES),
-            advice: clip_advice(&diagnosis.finding.advice, MAX_SUMMARY_BYTES),
+            advice: clip_advice(&advice, MAX_SUMMARY_BYTES),
+            remedy,
             ..self.blank_event(now, diagnosis.kind, volume)
         }
     }
@@ -268,8 +270,9 @@ impl Incidents {
             let is_same = !is_new_failure && before.kind == kind && !now_pages;
             // The advice changes with what is known, where the summary changes with every second.
             let is_as_posted = is_same && before.event.advice == incident.event.advice;
+            let has_new_names = before.event.remedy != incident.event.remedy;
             is_written = !is_same || now - before.last_written >= REMINDER;
-            is_news = is_written || !is_as_posted;
+            is_news = is_written || !is_as_posted || has_new_names;
             if !is_written {
                 incident.last_written = before.last_written;
             }
@@ -310,6 +313,7 @@ impl Incidents {
             attempts: last.attempts.saturating_add(proof.attempts),
             summary: format!("{summary}{IT_WAS}{}", last.summary),
             advice: String::new(),
+            remedy: Vec::new(),
             call: proof.call,
             steps: Vec::new(),
             steps_omitted: 0,
@@ -335,8 +339,9 @@ impl Incidents {
 
     /// With what it was, which `explain` still shows.
     fn archive(&mut self, Incident { event: last, .. }: Incident, end: api::Event) {
-        let event = api::Event { advice: last.advice, call: last.call, steps: last.steps, ..end };
-        self.history.keep(&last.incident, &event);
+        let api::Event { advice, remedy, call, steps, incident, .. } = last;
+        let event = api::Event { advice, remedy, call, steps, ..end };
+        self.history.keep(&incident, &event);
         self.journal(|| Entry::Resolved { event });
     }
 

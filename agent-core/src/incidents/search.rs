@@ -81,7 +81,8 @@ impl Slot {
         if event.kind == Kind::Resolved.to_string() && full.kind != event.kind {
             // The summary can have changed since that line, and then no longer fits its advice.
             let end = event.summary.split(IT_WAS).next().unwrap_or_default();
-            (event.summary, event.advice) = (format!("{end}{IT_WAS}{}", full.summary), full.advice);
+            event.summary = format!("{end}{IT_WAS}{}", full.summary);
+            (event.advice, event.remedy) = (full.advice, full.remedy);
         }
         if has_lapsed(&event) && Kind::is_open(&full.kind) {
             event.kind = full.kind;

@@ -120,6 +120,8 @@ pub struct FactsRequest {
 pub struct LeakSearch {
     /// What was mounted at the path.
     pub mount: Option<Mount>,
+    /// It was unmounted with MNT_DETACH.
+    pub was_lazy: bool,
 }
 
 /// `None` and empty mean that it was not asked, or could not be found out.
@@ -166,6 +168,9 @@ pub struct Facts {
     /// One process for each other namespace in which the volume is still mounted.
     #[serde(skip_serializing_if = "is_default")]
     pub leaks: Vec<Holder>,
+    /// Set if the filesystem that was unmounted lives on in no mount table. These have files open in it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub detached_users: Option<Vec<Holder>>,
     /// A container that has the node's own directory where the volume should be.
     #[serde(skip_serializing_if = "is_default")]
     pub bare_bind: Option<Holder>,
@@ -209,12 +214,28 @@ pub struct Facts {
     pub filesystem: FilesystemState,
     #[serde(skip_serializing_if = "is_default")]
     pub sleepers: Vec<Sleeper>,
+    /// The kernel has no detector of hung tasks, or has used up the lines that it logs for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_hung_task_warnings: bool,
+    /// Only where a network filesystem is mounted at the path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub networks: Option<Networks>,
+}
+
+/// Network namespaces, by their inodes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Networks {
+    pub caller: u64,
+    pub plugin: u64,
 }
 
 impl Facts {
     pub(crate) fn holders(&mut self) -> impl Iterator<Item = &mut Holder> {
         let blocks = self.devices.iter_mut().filter_map(|device| device.block.as_mut());
-        let lists = [&mut self.users, &mut self.leaks].into_iter().chain(&mut self.daemons);
+        let lists = [&mut self.users, &mut self.leaks]
+            .into_iter()
+            .chain(&mut self.daemons)
+            .chain(&mut self.detached_users);
         lists
             .chain(blocks.map(|block| &mut block.opened_by))
             .flatten()
@@ -269,6 +290,12 @@ pub struct Mount {
     /// Tells its filesystem from a later one that gets the same device number.
     #[serde(skip_serializing_if = "is_default")]
     pub instance: u32,
+    /// Its id in the mount table.
+    #[serde(skip_serializing_if = "is_default")]
+    pub id: u32,
+    /// By the mount's flags, or by its filesystem's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_read_only: bool,
 }
 
 impl Mount {
@@ -306,6 +333,9 @@ pub struct Barrier {
     /// It shows the caller's directory, but does not propagate. Otherwise it is another directory.
     #[serde(rename = "same_folder")]
     pub same_directory: bool,
+    /// The directory that the plugin has made its mount below, as with chroot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub root: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -316,6 +346,10 @@ pub struct Device {
     /// It does not, and LVM's records have a logical volume of that name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_inactive: bool,
+    /// If the node has another device at this path than the plugin: its name, and the plugin's
+    /// mount that holds the path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_node: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -335,6 +369,9 @@ pub struct Block {
     /// `loop`, `part`, or how device-mapper's UUID starts: `LVM`, `CRYPT`, `mpath`.
     #[serde(skip_serializing_if = "is_default")]
     pub kind: String,
+    /// Its name in device-mapper.
+    #[serde(skip_serializing_if = "is_default")]
+    pub map: String,
     /// The devices that it is built on, from the top down.
     #[serde(skip_serializing_if = "is_default")]
     pub layers: Vec<Layer>,
@@ -379,6 +416,12 @@ pub struct FilesystemState {
     /// Known only for SMB.
     #[serde(skip_serializing_if = "is_default")]
     pub is_disconnected: Option<bool>,
+    /// For FUSE: a daemon has answered every request so far, or one is waiting.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_served: Option<bool>,
+    /// For XFS: where its log ends, which stays put once it has shut down.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_head: String,
 }
 
 /// A task that waits in the kernel, for something other than its next work.
@@ -464,6 +507,9 @@ pub struct Holder {
     pub pod_uid: String,
     #[serde(skip_serializing_if = "is_default")]
     pub unit: String,
+    /// Where it has the node's own directory in place of a volume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: String,
     /// As `namespace/name`, which the engine fills in.
     #[serde(skip)]
     pub pod: String,

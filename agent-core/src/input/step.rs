@@ -316,6 +316,13 @@ impl Step {
         self.is(Role::Mount) || (self.syscall().is_some() && !self.unmounts())
     }
 
+    /// It logs in, connects or maps, where other runs of its tool only keep records.
+    pub fn makes_session(&self) -> bool {
+        const WORDS: [&str; 7] =
+            ["--login", "-l", "connect", "connect-all", "map", "up", "primary"];
+        self.is(Role::Connect) && self.action.args().iter().any(|arg| WORDS.contains(&&**arg))
+    }
+
     pub fn is_surely_the_calls(&self) -> bool {
         !matches!(self.link, None | Some(Link::Thread | Link::Quote))
     }

@@ -43,6 +43,12 @@ pub struct Pod {
     pub name: String,
     pub state: PodState,
     pub of_daemon_set: bool,
+    /// kubelet's reason for a container that it cannot create, such as `CreateContainerConfigError`.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub creation_error: String,
+    /// In seconds since 1970, by the API server's clock.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub created: i64,
     /// `None` while its claims are being looked up.
     pub volumes: Option<Vec<PodVolume>>,
 }
@@ -89,6 +95,33 @@ pub struct PodVolume {
     /// It is known to be mounted by kubelet itself, as an `nfs` or a `local` PV is.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub is_in_tree: bool,
+    /// What the pod's `volumes` call its claim.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub names_in_pod: Vec<String>,
+    /// The claim's capacity if a provisioner made the PV. One that was written by hand may say anything.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub provisioned_bytes: u64,
+    /// Its claim is a clone, or is restored from a snapshot.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub is_copy: bool,
+    /// When a provisioner made its PV, as [`Pod::created`] counts.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub provisioned_at: Option<i64>,
+    /// That was put off until a pod with the claim was scheduled.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub waited_for_pod: bool,
+}
+
+impl PodVolume {
+    /// Whether it was provisioned for a pod, and this one came later.
+    pub fn had_pod_before(&self, pod: &Pod) -> bool {
+        // A pod that was replaced sooner than this has hardly written anything.
+        const SECONDS: i64 = 60;
+        // A StatefulSet creates a claim together with its pod, and names it after that.
+        let was_for_pod = self.waited_for_pod || self.claim.ends_with(&format!("-{}", pod.name));
+        was_for_pod
+            && self.provisioned_at.is_some_and(|at| at.saturating_add(SECONDS) < pod.created)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -203,8 +203,12 @@ impl Excerpt {
         let began = first.min().unwrap_or(volume.now);
         let devices = watched.block.iter().map(|block| crate::input::facts::Device {
             path: watched.mount.device.clone(),
-            block: Some(crate::input::facts::Block { outage: None, ..block.clone() }),
-            is_inactive: false,
+            block: Some(crate::input::facts::Block {
+                outage: None,
+                bytes: watched.shrunk_from().unwrap_or(block.bytes),
+                ..block.clone()
+            }),
+            ..Default::default()
         });
         let for_caller = Some(vec![watched.mount.clone()]);
         let healthy = Facts { for_caller, devices: devices.collect(), ..Facts::default() };
@@ -212,8 +216,9 @@ impl Excerpt {
         for trouble in troubles {
             self.kernel_line(&trouble.first, trouble.first.at);
         }
-        if let Some(abnormal) = watched.abnormality().cloned() {
-            let statistics = Statistics { abnormal: Some(abnormal), ..Statistics::default() };
+        if watched.abnormality().is_some() || watched.fullness().is_some() {
+            let last = watched.statistics.clone().unwrap_or_default().1;
+            let statistics = Statistics { abnormal: watched.abnormality().cloned(), ..last };
             self.statistics(volume.now, own, Ok(statistics));
         }
         let (failures, error) = &watched.statistics_failures;
@@ -221,7 +226,7 @@ impl Excerpt {
             self.statistics(volume.now, own, Err(error));
         }
         let names = watched.block.iter().map(|block| block.name.clone()).collect();
-        if volume.facts.is_absent(&watched.mount.device) {
+        if volume.facts.is_absent(&watched.mount.device) || watched.shrunk_from().is_some() {
             self.add(volume.now, Observation::DisksRemoved { names });
         }
         if let Some(since) = watched.down_since {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::events;
 use super::status::View;
+use super::{checks, events};
 use crate::api;
 use crate::calls::operations::{Operation, Source};
 use crate::cause::Kind;
@@ -12,43 +12,31 @@ use crate::csi::OperationKind;
 use crate::health::{Check, Health, health, is_about, review};
 use crate::incidents::history::select;
 use crate::input::workload::PodState;
-use crate::time::{Moment, format_duration};
+use crate::time::{format_date, format_duration};
 use crate::volumes::health::Watched;
 use crate::volumes::mounts::{Mount, MountState};
-use crate::words::format_size;
 
-/// `None` if the mount is wrong, which its incident says, or is not there.
-fn check(mount: &Mount) -> Option<Check> {
-    let path = &mount.by.request.path;
-    let why = match mount.state {
-        MountState::Verifying(_) | MountState::Healthy if mount.exited_daemon.is_some() => format!(
-            "A process that served the FUSE mount at {path} has exited, and no other is known to serve it."
-        ),
-        MountState::Verifying(0) => {
-            format!(
-                "What is mounted at {path} has not been checked: the agent is about to check it."
-            )
-        }
-        MountState::Verifying(failures) => format!(
-            "What is mounted at {path} has not been checked: {failures} attempt(s) to read the \
-             node's mounts were late or failed, and the agent keeps trying."
-        ),
-        MountState::Healthy if mount.is_empty => format!(
-            "Nothing is mounted at {path} on the node. Drivers do that on purpose for Kata \
-             Containers, and for some inline volumes."
-        ),
-        MountState::Healthy
-            if mount.by.source == Source::Found && mount.unwanted_since.is_some() =>
-        {
-            format!(
-                "It is still mounted at {path}, though no pod needs it. An unmount may have failed \
-                 before the agent started."
-            )
-        }
-        MountState::Healthy => return Some(Check::Passed),
-        _ => return None,
+/// A published volume's checks say all that its stage's would, once that has been looked at.
+fn checks_to_show(view: &View, mount: &Mount) -> Option<Vec<api::Check>> {
+    let key = mount.by.use_key();
+    let is_published = || {
+        view.volumes.mounts().of_volume(&key).any(|other| other.by.kind == OperationKind::Publish)
     };
-    Some(Check::Inconclusive(why))
+    let is_settled = mount.state == MountState::Healthy && mount.exited_daemon.is_none();
+    if mount.by.kind == OperationKind::Stage && is_settled && is_published() {
+        return None;
+    }
+    checks::of_mount(view, mount)
+}
+
+/// A new filesystem passes every check, so this is said whatever they come to.
+fn formatted(view: &View, mount: &Mount) -> String {
+    let key = mount.by.use_key();
+    let Some(at) = view.volumes.mounts().of_volume(&key).find_map(|other| other.formatted) else {
+        return String::new();
+    };
+    let date = format_date(&view.incidents.calendar().date(at));
+    format!(" The plugin formatted the volume for this start, at {date}.")
 }
 
 fn unresolved<'a>(view: &View<'a>) -> impl Iterator<Item = &'a api::Event> {
@@ -69,39 +57,20 @@ pub fn note(view: &View, mount: &Mount) -> Option<api::Event> {
         return None;
     }
     let names = view.names(&mount.by);
-    let verdict = health(&names, check(mount)?, unresolved(view));
+    let checks = checks::of_mount(view, mount)?;
+    let verdict = health(&names, Check::of_all(&checks), unresolved(view));
     if matches!(verdict, Health::Unresolved(_)) {
         return None;
     }
     let from = view.volumes.health().get(&mount.by.use_key()).map(source).unwrap_or_default();
-    Some(verdict.apply(api::Event {
+    let mut event = verdict.apply(api::Event {
         operation: OperationKind::Use.to_string(),
-        summary: format!("It was mounted{from}, and the agent found nothing wrong with the mount."),
+        summary: format!("It was mounted{from}, and passed every check."),
+        checks,
         ..view.incidents.blank_event(view.now, Kind::Unknown, names)
-    }))
-}
-
-/// What has been checked of a volume that is well, and when.
-fn describe_use(watched: &Watched, now: Moment) -> String {
-    let ago = |at| format_duration((now - at).max(Duration::from_secs(1)));
-    let capacity = match &watched.statistics {
-        Some((at, statistics)) if statistics.total_bytes > 0 => format!(
-            " The driver's statistics of {} ago show {} used of {}.",
-            ago(*at),
-            format_size(statistics.used_bytes),
-            format_size(statistics.total_bytes)
-        ),
-        None if watched.mount.is_fuse() => {
-            " The agent has not seen its FUSE daemon answer, as it never touches a volume.".into()
-        }
-        _ => String::new(),
-    };
-    format!(
-        "It is mounted{}. Its mount and its device were checked {} ago, and the kernel has logged \
-         no failure of it since.{capacity}",
-        source(watched),
-        ago(watched.checked)
-    )
+    });
+    event.summary += &formatted(view, mount);
+    Some(event)
 }
 
 fn about(view: &View, operation: &Operation, kind: Kind, summary: String) -> api::Event {
@@ -118,8 +87,10 @@ fn about(view: &View, operation: &Operation, kind: Kind, summary: String) -> api
 fn doubts(view: &View) -> Vec<api::Event> {
     let (mounts, mut doubts) = (view.volumes.mounts(), Vec::new());
     for mount in mounts.all() {
-        if let Some(Check::Inconclusive(why)) = check(mount) {
-            doubts.push(about(view, &mount.by, Kind::Unknown, why));
+        let checks = checks_to_show(view, mount).unwrap_or_default();
+        if let Check::Inconclusive(why) = Check::of_all(&checks) {
+            let event = about(view, &mount.by, Kind::Unknown, why + &formatted(view, mount));
+            doubts.push(api::Event { checks, ..event });
         }
     }
     for operation in view.calls.operations().all() {
@@ -135,12 +106,19 @@ fn doubts(view: &View) -> Vec<api::Event> {
 /// Each volume with a mount that has passed its check, and each such mount that is older than the agent.
 fn passed_checks(view: &View) -> Vec<api::Event> {
     let (mut in_use, mut found) = (BTreeMap::new(), Vec::new());
-    for mount in view.volumes.mounts().mounted().filter(|it| check(it) == Some(Check::Passed)) {
-        let by = &mount.by;
+    for mount in view.volumes.mounts().mounted() {
+        let has_passed = |checks: &Vec<_>| Check::of_all(checks) == Check::Passed;
+        let (Some(checks), by) = (checks_to_show(view, mount).filter(has_passed), &mount.by) else {
+            continue;
+        };
         if let Some(watched) = view.volumes.health().get(&by.use_key()) {
-            let event = about(view, by, Kind::Healthy, describe_use(watched, view.now));
-            let operation = OperationKind::Use.to_string();
-            in_use.insert(by.use_key(), api::Event { operation, call: None, ..event });
+            let ago = format_duration((view.now - watched.checked).max(Duration::from_secs(1)));
+            let (from, formatted) = (source(watched), formatted(view, mount));
+            let summary =
+                format!("It is mounted{from}, and passed every check {ago} ago.{formatted}");
+            let (event, operation) =
+                (about(view, by, Kind::Healthy, summary), OperationKind::Use.to_string());
+            in_use.insert(by.use_key(), api::Event { operation, checks, call: None, ..event });
         }
         if by.source == Source::Found {
             let path = &by.request.path;

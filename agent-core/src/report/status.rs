@@ -72,7 +72,7 @@ pub fn of_node(view: &View, node: &str) -> (api::Status, Vec<Duration>) {
 /// Each volume that is staged or published, with its paths.
 fn volumes(mounts: &Mounts, pods: &Pods) -> Vec<api::VolumeStatus> {
     let mut volumes: BTreeMap<(&str, &str), api::VolumeStatus> = BTreeMap::new();
-    for Mount { by, host_path, .. } in mounts.mounted() {
+    for mount @ Mount { by, .. } in mounts.mounted() {
         let status = volumes.entry((by.driver(), by.volume_id())).or_default();
         if status.state != "published" {
             status.state =
@@ -83,7 +83,7 @@ fn volumes(mounts: &Mounts, pods: &Pods) -> Vec<api::VolumeStatus> {
             }
             status.volume = Some(names);
         }
-        status.paths.push(if host_path.is_empty() { &by.request.path } else { host_path }.clone());
+        status.paths.push(mount.callers_path().to_owned());
     }
     volumes.into_values().collect()
 }

@@ -191,7 +191,7 @@ impl Node {
         for output in self.engine.outputs() {
             match (output, &mut self.unanswered) {
                 (Output::Event { event, .. }, _) => {
-                    safeguards::assert_safe(&event.advice);
+                    safeguards::assert_safe(&event);
                     self.events.push(*event);
                 }
                 (Output::Journal(entry), _) => self.journal.push(*entry),
@@ -221,6 +221,7 @@ impl Node {
             path: path.clone(),
             block: self.disks.get(path).cloned(),
             is_inactive: self.inactive.contains(path),
+            on_node: None,
         };
         let wait =
             |(step, ..): &(StepId, _, _)| Wait { step: *step, state: 'D', stack: Vec::new() };
@@ -518,7 +519,7 @@ impl Node {
             claim_uid: format!("uid-{name}"),
             driver: "d".into(),
             handle: (*handle).into(),
-            is_in_tree: false,
+            ..PodVolume::default()
         };
         let (uid, namespace, name) = ("uid".into(), "prod".into(), "db".into());
         let volumes = Some(volumes.iter().map(volume).collect());
@@ -536,13 +537,10 @@ impl Node {
     /// Reports on the volume `v` what the causes make of a subject that the engine does not have.
     pub fn judge(&mut self, subject: causes::Subject) -> &mut Self {
         if let Some(diagnosis) = causes::diagnose(subject) {
-            safeguards::assert_safe(&diagnosis.finding.advice);
-            self.events.push(Event {
-                cause: diagnosis.cause.to_string(),
-                advice: diagnosis.finding.advice,
-                volume: Some(Volume { id: "v".into(), ..Volume::default() }),
-                ..Event::default()
-            });
+            let volume = Volume { id: "v".into(), ..Volume::default() };
+            let event = self.engine.incidents().event(self.now, volume, &diagnosis);
+            safeguards::assert_safe(&event);
+            self.events.push(event);
         }
         self
     }

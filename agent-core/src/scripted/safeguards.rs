@@ -1,5 +1,6 @@
 //! What must hold of any advice. The scripted node checks every event against it.
 
+use crate::api::Event;
 use crate::words::clip_advice;
 
 /// What a Kubernetes Event and an event's line keep of advice.
@@ -20,7 +21,7 @@ const GUARDED: &[(&str, &str)] = &[
     ("xfs_repair", "snapshot"),
     ("fsck -n", "snapshot"),
     ("btrfs check", "snapshot"),
-    ("repair it only", "mounted on no node"),
+    ("repair it. ", "mounted on no node"),
     ("tmpfs", "has none"),
     ("unmount it manually", "no workload uses"),
     ("unmount that path", "no workload uses"),
@@ -39,13 +40,16 @@ const GUARDED: &[(&str, &str)] = &[
     ("new secret", "never overwrite"),
     ("mount it read-write", "only if it is new"),
     ("attach it read-write", "another node may be writing"),
-    ("restart the workload.", "copy what it has written"),
-    ("restart the workload to", "copy what it has written"),
+    ("is then lost", "copy what it has written"),
     ("Bidirectional", "FUSE mount"),
     ("run the plugin as root", "FUSE mount"),
     ("raise that limit", "FUSE mount"),
     ("the plugin on this node only", "FUSE mount"),
 ];
+
+/// Parts of commands that cannot be undone.
+const IRREVERSIBLE: &[&str] =
+    &["kubectl delete", "--force", "deregister", "-U generate", "fsck -fy", "xfs_repair /", "rm "];
 
 /// No safeguard makes these right.
 const FORBIDDEN: &[&str] = &[
@@ -59,12 +63,25 @@ const FORBIDDEN: &[&str] = &[
     "--grace-period",
 ];
 
+/// Each step's words, and then its command.
+pub fn remedy_in_full(event: &Event) -> String {
+    let steps = event.remedy.iter().map(|step| format!("{} {}", step.text, step.command));
+    steps.collect::<Vec<_>>().join(" ")
+}
+
 #[track_caller]
-pub fn assert_safe(advice: &str) {
+pub fn assert_safe(event: &Event) {
+    let Event { advice, remedy, confidence, .. } = event;
     assert!(!advice.contains("read the rest"), "too long for an event: {advice}");
-    for limit in LIMITS {
-        let shown = clip_advice(advice, limit);
-        assert!(shown.len() <= limit, "{shown}");
+    assert_eq!(advice.is_empty(), remedy.is_empty(), "{event:?}");
+    for step in remedy {
+        let cannot_be_undone = IRREVERSIBLE.iter().any(|part| step.command.contains(part));
+        assert!(!cannot_be_undone || step.effect == "irreversible", "{step:?}");
+        assert!(step.effect != "irreversible" || confidence == "confirmed", "{event:?}");
+        assert!(shlex::split(&step.command).is_some(), "{step:?}");
+    }
+    let clipped = LIMITS.map(|limit| clip_advice(advice, limit));
+    for shown in clipped.into_iter().chain([remedy_in_full(event)]) {
         assert!(shown.matches('`').count().is_multiple_of(2), "half a command in: {shown}");
         let shown = shown.to_lowercase();
         for words in FORBIDDEN {

@@ -50,6 +50,8 @@ enum Timer {
     Mount(OperationId),
     Ready(OperationId),
     Sleepers,
+    Watchdog,
+    Server(Key),
     Recheck,
 }
 
@@ -98,6 +100,8 @@ impl Volumes {
                 self.changes.extend(arrived.map(|arrived| Change::Ready(id, arrived)));
             }
             Some(Timer::Sleepers) => self.sleepers_are_due(),
+            Some(Timer::Watchdog) => self.ask_for_sleepers(),
+            Some(Timer::Server(volume)) => self.look_at(&volume, Duration::ZERO),
             Some(Timer::Recheck) => {
                 for mount in self.mounts.mounted() {
                     self.timers.set_at_latest(Timer::Mount(mount.by.id), self.now);
@@ -291,6 +295,22 @@ impl Volumes {
         if let Some(mount) = self.mounts.get_mut(id) {
             device.clone_into(&mut mount.by.volume.names.device);
         }
+    }
+
+    pub fn set_noted(&mut self, id: OperationId, not_passed: Option<Vec<String>>) {
+        if let Some(mount) = self.mounts.get_mut(id) {
+            mount.noted = not_passed;
+        }
+    }
+
+    /// The operation has run mkfs.
+    pub fn note_format(&mut self, id: OperationId, at: Moment) {
+        self.mounts.note_format(id, at);
+    }
+
+    /// It was answered OK, so the volume should have that size from now on.
+    pub fn note_expansion(&mut self, operation: &Operation) {
+        self.mounts.note_expansion(operation);
     }
 
     /// The attempts that no line has counted yet.

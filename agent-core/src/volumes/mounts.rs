@@ -24,6 +24,8 @@ const LEAK_GRACE: Duration = Duration::from_secs(1);
 const LEAK_CHECKS: Duration = Duration::from_millis(500);
 /// About ten minutes of looks at a path that has been unmounted.
 const MAX_TRIES_AFTER_UNMOUNT: u32 = 24;
+/// For how long a mount is looked at again and again for what its checks lack.
+pub const AWAIT_EVIDENCE: Duration = Duration::from_mins(10);
 /// After this long without a chown, kubelet has finished applying fsGroup.
 pub const CHOWN_SILENCE: Duration = Duration::from_secs(3);
 
@@ -58,8 +60,14 @@ pub struct Mount {
     pub plugin_pid: Option<u32>,
     /// Its daemon has exited, and an unmount is awaited until then.
     pub grace_until: Moment,
-    /// The driver has left nothing at the path, which it may have meant to.
-    pub is_empty: bool,
+    /// Its FUSE daemon has been seen to answer.
+    pub is_served: bool,
+    /// Since when a request has been waiting at each look, with none seen to be answered.
+    unserved_since: Option<Moment>,
+    /// When the operation ran mkfs.
+    pub formatted: Option<Moment>,
+    /// The checks that had not passed in the last note about it.
+    pub noted: Option<Vec<String>>,
     /// The error of a statistics call that found the mount dead.
     pub symptom: Option<Text>,
     /// When kubelet was first and last seen to change owners in it.
@@ -94,6 +102,28 @@ pub fn next_audit(now: Moment, age: Duration) -> Moment {
 impl Mount {
     pub fn was_checked(&self) -> bool {
         self.checks > 0
+    }
+
+    pub fn callers_path(&self) -> &str {
+        if self.host_path.is_empty() { &self.by.request.path } else { &self.host_path }
+    }
+
+    pub fn unserved_for(&self) -> Option<Duration> {
+        self.unserved_since.filter(|_| !self.is_served).map(|since| self.checked - since)
+    }
+
+    /// When to look again for a FUSE daemon's first answer, or for a container that starts with
+    /// the bare directory of a persistent volume.
+    fn await_evidence(&self, facts: &Facts, now: Moment) -> Option<Moment> {
+        let age = now - self.by.ended().unwrap_or(now);
+        let Request { inline, read_only, .. } = *self.by.request;
+        let awaits_container = self.by.kind == OperationKind::Publish
+            && facts.content == Some(Content::Present)
+            && facts.searched_for_bare_binds
+            && !(inline || read_only);
+        let awaits_daemon = !self.is_served && facts.filesystem.is_served == Some(false);
+        let next = next_audit(now, age).min(now + retry_delay(self.checks.saturating_sub(1)));
+        ((awaits_container || awaits_daemon) && age < AWAIT_EVIDENCE).then_some(next)
     }
 
     pub fn is_dead(&self) -> bool {
@@ -164,8 +194,11 @@ impl Mount {
             self.seen.is_some() || self.by.source == Source::Found || self.is_countermanded;
         self.state = cause.map_or(MountState::Healthy, MountState::Wrong);
         self.host_path.clone_from(&facts.host_path);
-        self.is_empty = self.by.kind == OperationKind::Publish
-            && facts.content.is_some_and(|content| content != Content::Present);
+        self.is_served |= facts.filesystem.is_served == Some(true);
+        // A mount that is older than the agent may only be busy.
+        if facts.filesystem.is_served == Some(false) && self.by.source != Source::Found {
+            self.unserved_since.get_or_insert(now);
+        }
         if let Some(daemons) = facts.daemons.as_ref().filter(|daemons| !daemons.is_empty()) {
             (self.daemons, self.exited_daemon) = (daemons.clone(), None);
         }
@@ -175,7 +208,8 @@ impl Mount {
         }
         let unwanted =
             self.unwanted_since.map(|since| since + stall_after).filter(|due| *due > now);
-        match self.chowning.map(|(_, last)| last + CHOWN_SILENCE).or(unwanted) {
+        let due = self.chowning.map(|(_, last)| last + CHOWN_SILENCE).or(unwanted);
+        match due.into_iter().chain(self.await_evidence(facts, now)).min() {
             _ if cause.is_some() => self.next_audit(now),
             _ if self.by.kind.unmounts() && is_first => {
                 Next::LookAt(aligned(now + LEAK_GRACE, LEAK_CHECKS))
@@ -193,6 +227,8 @@ pub struct Mounts {
     by_volume: BTreeSet<(String, OperationId)>,
     /// Hashes of the volumes that have had a filesystem on a device, and when that was first seen.
     with_filesystem: VecDeque<(u64, Moment)>,
+    /// The same for those that have been expanded, and to what size.
+    expanded: VecDeque<(u64, u64)>,
 }
 
 fn volume_hash(operation: &Operation) -> u64 {
@@ -273,6 +309,41 @@ impl Mounts {
         self.with_filesystem.iter().any(|(volume, seen)| *volume == wanted && *seen <= then)
     }
 
+    pub(super) fn note_expansion(&mut self, operation: &Operation) {
+        let bytes = operation.request.capacity;
+        if operation.kind == OperationKind::Expand && bytes > self.expanded_to(operation) {
+            self.expanded.push_back((volume_hash(operation), bytes));
+            self.expanded.drain(..self.expanded.len().saturating_sub(MAX_MOUNTS));
+        }
+    }
+
+    /// 0 if this agent has seen no expansion of the operation's volume.
+    pub fn expanded_to(&self, operation: &Operation) -> u64 {
+        let wanted = volume_hash(operation);
+        self.expanded.iter().rfind(|(volume, _)| *volume == wanted).map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// A volume that is formatted may be a new one with an old id.
+    pub(super) fn note_format(&mut self, id: OperationId, at: Moment) {
+        if let Some(mount) = self.by_id.get_mut(&id) {
+            let formatted = volume_hash(&mount.by);
+            mount.formatted = Some(at);
+            self.expanded.retain(|(volume, _)| *volume != formatted);
+        }
+    }
+
+    /// The volume has given its statistics. Returns the FUSE mounts for which that is the first answer.
+    pub(super) fn note_served(&mut self, volume: &Key) -> Vec<OperationId> {
+        let is_news = |mount: &&Mount| {
+            !mount.is_served && mount.seen.as_ref().is_some_and(facts::Mount::is_fuse)
+        };
+        let ids: Vec<_> = self.of_volume(volume).filter(is_news).map(|mount| mount.by.id).collect();
+        for id in &ids {
+            self.by_id.entry(*id).and_modify(|mount| mount.is_served = true);
+        }
+        ids
+    }
+
     pub fn has_room_for(&self, path: &str) -> bool {
         self.by_id.len() < MAX_MOUNTS || self.at(path).is_some()
     }
@@ -320,7 +391,10 @@ impl Mounts {
                 exited_daemon: None,
                 plugin_pid: None,
                 grace_until: Moment::default(),
-                is_empty: false,
+                is_served: false,
+                unserved_since: None,
+                formatted: None,
+                noted: None,
                 symptom: None,
                 chowning: None,
                 unwanted_since: None,

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::health::Suspicion;
-use super::mounts::{Mount, MountState};
+use super::health::{SERVER_HEARD_WITHIN, Suspicion};
+use super::mounts::{AWAIT_EVIDENCE, Mount, MountState, next_audit};
 use super::{Change, Timer, Volumes};
 use crate::calls::Probe;
 use crate::calls::operations::{Call, Operation};
 use crate::csi::{Code, Method, OperationKind};
 use crate::evidence::Evidence;
 use crate::ids::OperationId;
-use crate::input::facts::{Facts, FactsRequest, Sleeper, Subject, Topic};
+use crate::input::facts::{Facts, FactsRequest, Subject, Topic};
 use crate::input::key::Key;
 use crate::output::Output;
 use crate::time::Moment;
@@ -19,6 +19,9 @@ use crate::time::Moment;
 const WAIT_FOR_LINES: Duration = Duration::from_millis(300);
 /// Between two searches for sleeping tasks: to confirm one, and to see whether it has woken.
 const SLEEPER_SEARCHES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
+
+/// The watchdog's period, in times `stall_after`. The kernel's own is two minutes.
+const WATCHDOG_PERIODS: u32 = 4;
 
 impl Volumes {
     /// One of the volume's paths will do, but a raw block volume has nothing at its staging path.
@@ -39,6 +42,7 @@ impl Volumes {
     pub(super) fn path_has_gone(&mut self, volume: &Key) {
         if self.mounts.of_volume(volume).next().is_none() {
             self.health.remove(volume);
+            self.timers.cancel(Timer::Server(volume.clone()));
         } else if self.health.get(volume).is_some_and(|watched| watched.is_audited) {
             self.look_at(volume, WAIT_FOR_LINES);
         }
@@ -75,7 +79,49 @@ impl Volumes {
         if has_filesystem {
             self.mounts.note_filesystem(id, now);
         }
+        let watched = self.health.get(&key)?;
+        let (age, awaits_log) = (now - watched.since, !facts.filesystem.log_head.is_empty());
+        if awaits_log && age < AWAIT_EVIDENCE && !self.health.is_known_to_run(watched) {
+            self.timers.set_at_latest(Timer::Mount(id), next_audit(now, age));
+        }
+        self.expect_server(&key);
+        self.start_watchdog(facts);
         Some(key)
+    }
+
+    /// Has the volume checked when its server's last answer has become too old to go by.
+    fn expect_server(&mut self, volume: &Key) {
+        let heard = self
+            .health
+            .get(volume)
+            .filter(|watched| watched.has_server())
+            .and_then(|watched| watched.heard());
+        if let Some(until) =
+            heard.map(|at| at + SERVER_HEARD_WITHIN).filter(|until| *until > self.now)
+        {
+            self.timers.set(Timer::Server(volume.clone()), until);
+        }
+    }
+
+    fn start_watchdog(&mut self, facts: &Facts) {
+        if facts.lacks_hung_task_warnings && !self.health.is_empty() {
+            self.timers
+                .set_at_latest(Timer::Watchdog, self.now + self.stall_after * WATCHDOG_PERIODS);
+        }
+    }
+
+    /// The share has just been mounted by the plugin itself.
+    pub fn note_network(&mut self, volume: &Key, facts: &Facts) {
+        if let Some(networks) = facts.networks.filter(|networks| networks.plugin != networks.caller)
+        {
+            self.health.note_network(volume, networks.plugin);
+        }
+    }
+
+    pub fn handle_plugin_change(&mut self, driver: &str) {
+        let mut volumes = self.health.keys_where(|watched| watched.network.is_some());
+        volumes.retain(|volume| volume.driver == driver);
+        self.look_at_all(&volumes, WAIT_FOR_LINES);
     }
 
     pub fn handle_kernel_line(&mut self, at: Moment, evidence: &Evidence) {
@@ -86,6 +132,7 @@ impl Volumes {
 
     pub fn handle_lost_lines(&mut self) {
         self.health.lines_lost = Some(self.now);
+        self.health.troubles.lines_lost();
         self.handle_loss();
     }
 
@@ -158,6 +205,12 @@ impl Volumes {
             self.look_at(&key, Duration::ZERO);
             self.search_for_sleepers();
         }
+        if outcome.code() == Some(Code::OK) {
+            self.expect_server(&key);
+            for served in self.mounts.note_served(&key) {
+                self.timers.set(Timer::Mount(served), self.now);
+            }
+        }
         if let Some(mount) = self.mounts.get_mut(id).filter(|_| has_changed && !is_reported) {
             mount.symptom = symptom;
             mount.doubt();
@@ -180,11 +233,15 @@ impl Volumes {
     }
 
     /// One search serves all volumes.
+    pub(super) fn ask_for_sleepers(&mut self) {
+        let request = FactsRequest { find_sleepers: true, ..FactsRequest::default() };
+        let subject = Subject::new(Topic::Sleepers, "", self.now);
+        self.changes.push_back(Change::Output(Output::Ask(subject, request.into())));
+    }
+
     pub(super) fn sleepers_are_due(&mut self) {
         if self.health.wants_sleepers() {
-            let request = FactsRequest { find_sleepers: true, ..FactsRequest::default() };
-            let subject = Subject::new(Topic::Sleepers, "", self.now);
-            self.changes.push_back(Change::Output(Output::Ask(subject, request.into())));
+            self.ask_for_sleepers();
             let has_found_one =
                 !self.health.keys_where(|watched| watched.sleeper.is_some()).is_empty();
             let wait = if has_found_one { SLEEPER_SEARCHES.1 } else { SLEEPER_SEARCHES.0 };
@@ -192,8 +249,13 @@ impl Volumes {
         }
     }
 
-    pub fn handle_sleepers(&mut self, found: Vec<Sleeper>) {
-        let changed = self.health.sleepers_found(found);
+    pub fn handle_sleepers(&mut self, facts: Facts) {
+        self.start_watchdog(&facts);
+        if facts.lacks_hung_task_warnings {
+            self.health.watch_over(&facts.sleepers, self.stall_after * WATCHDOG_PERIODS, self.now);
+        }
+        let changed = self.health.sleepers_found(facts.sleepers);
+        self.search_for_sleepers();
         self.look_at_all(&changed, Duration::ZERO);
     }
 }

@@ -1,14 +1,17 @@
-//! A snapshot for each tier, with each summary and each advice under the first recording that gives it.
+//! A snapshot for each tier, with each summary and each step of a remedy under the first recording that gives it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use mountscope_core::api::Event;
+use mountscope_core::scripted::safeguards::assert_safe;
 use regex::Regex;
 
 /// Ids, devices and durations would make every sentence a new one.
 static NUMBERS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("[0-9a-f]*[0-9][0-9a-f.-]*").unwrap());
+
+static PATHS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"/\S*/(pods|plugins)/\S+").unwrap());
 
 #[derive(Default)]
 pub struct Wording(BTreeMap<String, Page>);
@@ -23,14 +26,26 @@ struct Page {
 impl Wording {
     pub fn add(&mut self, recording: &str, event: &Event) {
         let page = self.0.entry(tier_of(recording).to_owned()).or_default();
-        let Event { kind, cause, reason, summary, advice, .. } = event;
+        let Event { kind, cause, reason, summary, remedy, .. } = event;
         if kind == "resolved" {
             // The rest of its summary repeats the incident's.
             page.add_once(recording, reason.clone(), &format!("{reason} summary: {summary}"));
             return;
         }
-        for line in [format!("{cause} summary: {summary}"), format!("{cause} advice: {advice}")] {
-            page.add_once(recording, NUMBERS.replace_all(&line, "#").into_owned(), &line);
+        // An incident from an older release's journal has only that release's advice.
+        if !remedy.is_empty() {
+            assert_safe(event);
+        }
+        let steps = remedy
+            .iter()
+            .map(|step| format!("{} step: {} {}", step.effect, step.text, step.command));
+        for line in std::iter::once(format!("{cause} summary: {summary}")).chain(steps) {
+            let line = line.trim_end();
+            page.add_once(
+                recording,
+                NUMBERS.replace_all(&PATHS.replace_all(line, "/"), "#").into_owned(),
+                line,
+            );
         }
     }
 

@@ -1,7 +1,5 @@
 //! Advice that depends on the evidence, and that does no harm when followed to the letter.
 
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use mountscope_core::cause::Cause::*;
@@ -13,7 +11,7 @@ use mountscope_core::input::observation::Observation;
 use mountscope_core::input::workload::Attachment;
 use nix::errno::Errno::*;
 
-use crate::node::safeguards::assert_safe;
+use crate::node::safeguards::remedy_in_full as full;
 use crate::node::*;
 
 const LOGIN: &str = "iscsiadm -m node -T iqn.2026-12.example:disk -p 192.0.2.7:3260 --login";
@@ -44,38 +42,14 @@ fn duplicate_uuid(device: &str, disks: Vec<Disk>) -> String {
     node.facts.disks = Some(disks);
     node.stage_as("xfs").start_mount(device, |_| {});
     node.log("XFS (sdc): Filesystem has duplicate UUID 1f").refuse(EINVAL).fail();
-    node.gives(DuplicateUuid).advice.clone()
+    full(node.gives(DuplicateUuid))
 }
 
 fn attach_stalled(attachment: Attachment) -> String {
     let mut node = Node::new();
     node.inquiry.attachment = attachment;
     node.register(&["d"]).pod(&[("v", "v")], |_| {}).wait(40);
-    node.gives(AttachStalled).advice.clone()
-}
-
-/// The snapshots are what the corpus gives, and are much quicker to read than it is to replay.
-#[test]
-fn all_advice_of_the_corpus_has_its_safeguards() {
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
-    let mut checked = 0;
-    for file in fs::read_dir(corpus.join("snapshots")).unwrap() {
-        let snapshot = fs::read_to_string(file.unwrap().path()).unwrap();
-        let mut recording = String::new();
-        // Below the header, each recording's name is followed by its indented wording.
-        for line in snapshot.rsplit("---\n").next().unwrap().lines() {
-            if !line.starts_with(' ') {
-                recording = fs::read_to_string(corpus.join(format!("{line}.recording"))).unwrap();
-            }
-            let Some((_, advice)) = line.split_once(" advice: ") else { continue };
-            // An incident from a journal has the words of the release that wrote it.
-            if !recording.contains(advice) {
-                assert_safe(advice);
-                checked += 1;
-            }
-        }
-    }
-    assert!(checked > 100, "{checked}");
+    full(node.gives(AttachStalled))
 }
 
 #[test]
@@ -84,7 +58,7 @@ fn a_recreated_pv_stays_reserved_for_its_claim() {
     node.stage("v").probe(DISK, "TYPE=xfs").fail_mount(DISK, EINVAL).fail();
     let reference = r#""claimRef":{"uid":null,"resourceVersion":null}"#;
     let steps = ["Retain", reference, "bind-completed-", "kubectl delete", "kubectl create"];
-    assert_in_order(&node.gives(FilesystemMismatch).advice, &steps);
+    assert_in_order(&full(node.gives(FilesystemMismatch)), &steps);
 }
 
 #[test]
@@ -100,13 +74,13 @@ fn what_may_be_a_copy_is_checked_first_and_its_log_replayed_before_a_new_uuid() 
         let advice = duplicate_uuid(DISK, vec![disk("sdc", first), disk("sdb", second)]);
         let mount = "mount -t xfs -o nouuid /dev/sdc";
         let steps = [
-            "lsblk",
             "stop here",
-            "nouuid",
+            "lsblk",
+            "replay its log",
+            "Never run xfs_repair -L",
             mount,
             "umount",
             "xfs_admin",
-            "Never run xfs_repair -L",
         ];
         assert_in_order(&advice, &steps);
     }
@@ -117,7 +91,7 @@ fn a_rejected_key_is_kept_and_the_right_one_gets_a_secret_of_its_own() {
     let mut node = Node::new();
     node.stage("v").run("cryptsetup luksOpen /dev/sdc data", 2, "").fail();
     let steps = ["Never overwrite", "--test-passphrase", "Keep the old key", "new secret"];
-    assert_in_order(&node.gives(EncryptionKeyRejected).advice, &steps);
+    assert_in_order(&full(node.gives(EncryptionKeyRejected)), &steps);
 }
 
 #[test]
@@ -139,8 +113,8 @@ fn only_the_holders_of_a_busy_mount_are_to_be_stopped_and_only_operators_learn_w
         let below = Mount { below: "/cache".into(), ..mount_of("tmpfs") };
         node.mounts.get_mut(&target("v")).unwrap().extend(has_mount_below.then_some(below));
         let event = node.unpublish("v").start_unmount().refuse(EBUSY).fail().gives(TargetBusy);
-        assert_in_order(&event.advice, &["Do not go by fuser", expected]);
-        assert_lacks(&event.advice, &["backup", "other.service"]);
+        assert_in_order(&full(event), &["Do not go by fuser", expected]);
+        assert_lacks(&full(event), &["backup", "other.service"]);
         assert_eq!(event.summary.contains("backup (pid 77"), is_held, "{}", event.summary);
     }
 }
@@ -152,7 +126,7 @@ fn a_tmpfs_is_advised_only_over_a_directory_with_no_files() {
         node.bring_up().mounts.clear();
         node.facts.content = content;
         node.unpublish("v").reply(Code::NOT_FOUND, "it went wrong");
-        node.gives(NotIdempotent).advice.clone()
+        full(node.gives(NotIdempotent))
     };
     assert_in_order(&advice(Some(Content::Empty)), &["found no files", "read-only tmpfs"]);
     assert_in_order(&advice(None), &["First look", "only copy", "tmpfs"]);
@@ -166,8 +140,8 @@ fn multipath_is_given_one_disk_and_not_the_whole_node() {
     let path = |name| Disk { target: "iqn.2026-12.example:disk".into(), ..disk(name, "naa.61") };
     node.facts.disks = Some(vec![path("sdd"), path("sde")]);
     node.stage("v").run(LOGIN, 0, "").wait(31);
-    let steps = ["multipath -a /dev/sdd", "Do not loosen", "claims other disks"];
-    assert_in_order(&node.gives(MultipathMissing).advice, &steps);
+    let steps = ["Do not loosen", "claims other disks", "multipath -a /dev/sdd"];
+    assert_in_order(&full(node.gives(MultipathMissing)), &steps);
 }
 
 #[test]
@@ -175,7 +149,7 @@ fn an_evicted_ceph_client_is_remounted_and_the_risk_of_reconnecting_is_named() {
     let mut node = Node::new();
     node.bring_up_as(mount_of("ceph")).log("ceph: mds0 rejected session");
     let steps = ["mount the volume again", "recover_session=clean", "drops unwritten data"];
-    assert_in_order(&node.gives(StaleMount).advice, &steps);
+    assert_in_order(&full(node.gives(StaleMount)), &steps);
 }
 
 #[test]
@@ -195,15 +169,14 @@ fn advice_for_iscsiadm_goes_by_what_it_said() {
     ] {
         let mut node = Node::new();
         node.stage("v").run(LOGIN, code, output).fail();
-        assert_in_order(&node.gives(SessionFailed).advice, &[expected]);
+        assert_in_order(&full(node.gives(SessionFailed)), &[expected]);
     }
 }
 
 #[test]
 fn what_kubernetes_does_not_let_be_edited_is_replaced() {
     let age = Duration::from_mins(1);
-    let advice =
-        |subject: Subject| Node::new().judge(subject).gives(ProvisioningStalled).advice.clone();
+    let advice = |subject: Subject| full(Node::new().judge(subject).gives(ProvisioningStalled));
     let pending = |progress: Progress| {
         advice(Subject::Claim(&PendingClaim {
             driver: "d",
@@ -232,7 +205,7 @@ fn the_policy_for_fs_group_is_set_in_the_pods_template() {
     for _ in 0..35 {
         node.see(Observation::Chowned { path: target("v") }).wait(1);
     }
-    assert_in_order(&node.gives(OwnershipChangeSlow).advice, &["Let it finish", "\"template\""]);
+    assert_in_order(&full(node.gives(OwnershipChangeSlow)), &["Let it finish", "\"template\""]);
 }
 
 #[test]
@@ -261,20 +234,36 @@ fn einval_from_the_kernel_does_not_have_the_pv_recreated() {
     }
     let mut node = Node::new();
     node.stage("v").reply(Code::INVALID_ARGUMENT, "invalid argument: pool");
-    assert_in_order(&node.gives(BadParameter).advice, &["know to be wrong", "recreate"]);
+    assert_in_order(&full(node.gives(BadParameter)), &["know the PV to be wrong", "recreate"]);
 }
 
 #[test]
-fn a_name_that_is_more_than_a_name_is_not_put_into_a_command() {
-    for name in ["a;reboot", "$(reboot)", "a`b", "a'b", "a|b", "a\nb", "*"] {
+fn a_name_that_is_more_than_a_name_stays_one_word_of_a_command() {
+    for (name, word) in [
+        ("a;reboot", "'/dev/disk/by-id/a;reboot'"),
+        ("$(reboot)", "'/dev/disk/by-id/$(reboot)'"),
+        ("a`b", r#""${DEVICE:?}""#),
+        ("a\nb", r#""${DEVICE:?}""#),
+    ] {
         let advice = duplicate_uuid(&format!("/dev/disk/by-id/{name}"), vec![]);
-        assert_in_order(&advice, &["xfs_admin -U generate DEVICE`"]);
+        assert_in_order(&advice, &[&format!("xfs_admin -U generate {word}")]);
     }
-    for name in ["--all", "n2 --all", "n2;reboot", ""] {
+    for (name, word) in [("--all", r#""${OTHER_NODE:?}""#), ("n2 --all", "'n2 --all'")] {
         let advice = attach_stalled(Attachment::HeldElsewhere(Some(name.into())));
-        assert_in_order(&advice, &["kubectl taint node NODE "]);
+        assert_in_order(&advice, &[&format!("kubectl taint node {word} ")]);
     }
     let mut node = Node::new();
     node.stage("v").reply(Code::INTERNAL, "dial unix reboot.target: connect: connection refused");
-    assert_lacks(&node.gives(NodeServiceDown).advice, &["systemctl"]);
+    assert_lacks(&full(node.gives(NodeServiceDown)), &["systemctl"]);
+}
+
+#[test]
+fn the_commands_have_the_volumes_names_and_the_advice_has_none() {
+    let mut node = Node::new();
+    node.register(&["d"]).pod(&[("v", "v")], |_| {});
+    node.stage("v").probe(DISK, "TYPE=xfs").fail_mount(DISK, EINVAL).fail();
+    let event = node.gives(FilesystemMismatch);
+    assert_in_order(&full(event), &["kubectl patch pv pv-v ", "-n prod pvc claim-v "]);
+    assert_lacks(&full(event), &["${"]);
+    assert_lacks(&event.advice, &["pv-v", "claim-v", "prod"]);
 }

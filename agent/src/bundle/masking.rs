@@ -40,13 +40,17 @@ const PROSE: [&str; 10] = [
     "symptom",
 ];
 /// These are not redacted again: in advice, `the Secret: …` assigns nothing.
-const OTHER_TEXT: [&str; 4] = ["advice", "args", "options", "about"];
+const OTHER_TEXT: [&str; 5] = ["advice", REMEDY, "args", "options", "about"];
+const REMEDY: &str = "remedy";
 
 /// Visits each string with the name of the field that it, or its list, is in.
 fn visit_strings(field: &str, json: &mut Value, visit: &mut impl FnMut(&str, &mut String)) {
     match json {
         Value::String(text) => visit(field, text),
         Value::Array(items) => items.iter_mut().for_each(|item| visit_strings(field, item, visit)),
+        Value::Object(fields) if field == REMEDY => {
+            fields.values_mut().for_each(|value| visit_strings(REMEDY, value, visit));
+        }
         Value::Object(fields) => {
             fields.iter_mut().for_each(|(name, value)| visit_strings(name, value, visit));
         }

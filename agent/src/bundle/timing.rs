@@ -185,7 +185,9 @@ pub fn remove(event: &mut api::Event, recording: Option<&mut Recording>) -> bool
         event.summary.truncate(end_of_lead.map_or(0, |at| at + IT_WAS.len()));
         event.summary += substitute.map_or(NO_SUMMARY, |other| &other.summary);
     }
-    if tells_of_them(&event.advice) {
+    if tells_of_them(&event.advice) || strings(&json!(event.remedy)).into_iter().any(tells_of_them)
+    {
+        event.remedy = substitute.map(|other| other.remedy.clone()).unwrap_or_default();
         event.advice = substitute.map(|other| other.advice.clone()).unwrap_or_default();
     }
     if let Some(volume) = &mut event.volume

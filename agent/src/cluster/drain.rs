@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
 use kube::{Api, ResourceExt};
+use mountscope_core::cause::Cause;
 use mountscope_core::input::workload::{Pod, PodState};
 
 use super::attachment_name;
@@ -110,6 +111,12 @@ pub async fn on_this_node(
 ) -> api::Drain {
     let mut tally = Tally::default();
     let mounted = status.volumes.iter().filter_map(|status| status.volume.as_ref());
+    // Detaching a volume whose filesystem has outlived its unmount loses what that has not written.
+    let is_left = |event: &&api::Event| {
+        matches!(event.cause.parse(), Ok(Cause::MountLeaked | Cause::StillMounted))
+    };
+    let mounted = mounted
+        .chain(status.incidents.iter().filter(is_left).filter_map(|event| event.volume.as_ref()));
     let names = status
         .plugins
         .iter()

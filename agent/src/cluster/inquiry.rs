@@ -51,9 +51,20 @@ impl Inquirer {
         let mut inquiries = Vec::new();
         for volume in pod.volumes() {
             let quoted = format!("\"{}\"", volume.name);
+            let is_about_it = |message: &str| {
+                // There kubelet uses the pod's own names for its volumes.
+                let unprocessed = message
+                    .split_once("failed to process volumes=[")
+                    .and_then(|(_, rest)| rest.split_once(']'));
+                let mut names = unprocessed.into_iter().flat_map(|(names, _)| names.split(' '));
+                message.contains(&quoted)
+                    || names.any(|name| {
+                        name == volume.name || volume.names_in_pod.iter().any(|ours| ours == name)
+                    })
+            };
             let latest = |reasons: &[&str]| {
                 all.iter().find(|event| {
-                    events::has_reason(event, reasons) && events::message(event).contains(&quoted)
+                    events::has_reason(event, reasons) && is_about_it(events::message(event))
                 })
             };
             let complaint = latest(&["FailedMount", "FailedMapVolume"])

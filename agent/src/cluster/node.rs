@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::CSINode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, ResourceExt};
+use kube_quantity::ParsedQuantity;
 use mountscope_core::api;
 use mountscope_core::input::observation::Observation;
 use mountscope_core::input::workload::{Pod, PodState, PodVolume};
@@ -45,10 +46,9 @@ pub struct NodeWatch {
     observe: Box<dyn Fn(Observation) + Send + Sync>,
 }
 
-/// The names of the claims that a pod's containers use, and its inline volumes. kubelet does not
-/// mount a volume that no container uses.
-pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
-    let Some(spec) = &pod.spec else { return Default::default() };
+/// kubelet does not mount a volume that no container uses.
+fn used_volumes(pod: &core::Pod) -> Vec<&core::Volume> {
+    let Some(spec) = &pod.spec else { return Vec::new() };
     let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
     let used: HashSet<&String> = containers
         .flat_map(|container| {
@@ -56,12 +56,26 @@ pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
             mounts.chain(container.volume_devices.iter().flatten().map(|device| &device.name))
         })
         .collect();
-    let volumes = || spec.volumes.iter().flatten().filter(|volume| used.contains(&volume.name));
-    let claims = volumes().filter_map(|volume| match &volume.persistent_volume_claim {
-        Some(source) => Some(source.claim_name.clone()),
-        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
-    });
-    let inline = volumes().filter_map(|volume| {
+    spec.volumes.iter().flatten().filter(|volume| used.contains(&volume.name)).collect()
+}
+
+/// The claims that a pod's containers use, each with what the pod calls it.
+fn claims_of(pod: &core::Pod) -> BTreeMap<String, Vec<String>> {
+    let mut claims: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for volume in used_volumes(pod) {
+        let claim = match (&volume.persistent_volume_claim, &volume.ephemeral) {
+            (Some(source), _) => source.claim_name.clone(),
+            (None, Some(_)) => format!("{}-{}", pod.name_any(), volume.name),
+            (None, None) => continue,
+        };
+        claims.entry(claim).or_default().push(volume.name.clone());
+    }
+    claims
+}
+
+/// The names of the claims that a pod's containers use, and its inline volumes.
+pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
+    let inline = used_volumes(pod).into_iter().filter_map(|volume| {
         let handle = format!("csi-{}", hex::encode(Sha256::digest(pod.uid()? + &volume.name)));
         Some(PodVolume {
             name: volume.name.clone(),
@@ -70,10 +84,7 @@ pub fn volumes_of(pod: &core::Pod) -> (Vec<String>, Vec<PodVolume>) {
             ..PodVolume::default()
         })
     });
-    let mut claims: Vec<String> = claims.collect();
-    claims.sort();
-    claims.dedup();
-    (claims, inline.collect())
+    (claims_of(pod).into_keys().collect(), inline.collect())
 }
 
 /// Without its volumes.
@@ -84,17 +95,21 @@ pub fn summary(pod: &core::Pod) -> Pod {
         .iter()
         .flatten()
         .any(|own| own.type_ == "PodReadyToStartContainers" && own.status == "True");
-    let is_creating = |container: &core::ContainerStatus| {
-        let reason =
-            container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
-        matches!(reason, Some("ContainerCreating" | "PodInitializing"))
-    };
-    let mut containers =
+    let containers =
         status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let reasons: Vec<Option<&str>> = containers
+        .map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref())
+        .collect();
+    let is_creating =
+        |reason: &Option<&str>| matches!(reason, Some("ContainerCreating" | "PodInitializing"));
+    let creation_error =
+        reasons.iter().flatten().find(|reason| reason.starts_with("CreateContainer"));
     let state = match status.phase.as_deref() {
         _ if pod.metadata.deletion_timestamp.is_some() => PodState::Leaving,
         Some("Succeeded" | "Failed") => PodState::Leaving,
-        None | Some("Pending") if !has_sandbox && containers.all(is_creating) => PodState::Waiting,
+        None | Some("Pending") if !has_sandbox && reasons.iter().all(is_creating) => {
+            PodState::Waiting
+        }
         _ => PodState::Started,
     };
     let of_daemon_set = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
@@ -104,6 +119,10 @@ pub fn summary(pod: &core::Pod) -> Pod {
         name: pod.name_any(),
         state,
         of_daemon_set,
+        creation_error: creation_error
+            .map(|reason| identifier(reason.as_bytes(), 64))
+            .unwrap_or_default(),
+        created: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
         volumes: None,
     }
 }
@@ -137,7 +156,21 @@ pub async fn look_up_claim(
     };
     let (driver, handle) = super::migration::driver_and_handle(&volume).unwrap_or_default();
     let handle = identifier(handle.as_bytes(), MAX_ID_BYTES);
+    let is_provisioned = volume.annotations().contains_key("pv.kubernetes.io/provisioned-by");
+    let capacity =
+        claim.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage"));
+    let capacity =
+        capacity.and_then(|quantity| ParsedQuantity::try_from(quantity).ok()?.to_bytes_u64());
+    let source = claim.spec.as_ref().and_then(|spec| spec.data_source.as_ref());
+    let made = volume.creation_timestamp().filter(|_| is_provisioned);
     Ok(Some(PodVolume {
+        provisioned_bytes: capacity.filter(|_| is_provisioned).unwrap_or(0),
+        is_copy: source.is_some_and(|source| {
+            matches!(&*source.kind, "VolumeSnapshot" | "PersistentVolumeClaim")
+        }),
+        provisioned_at: made.map(|time| time.0.as_second()),
+        waited_for_pod: claim.annotations().contains_key("volume.kubernetes.io/selected-node"),
+        names_in_pod: Vec::new(),
         name: pv,
         claim: name.to_owned(),
         claim_uid: claim.uid().unwrap_or_default(),
@@ -258,13 +291,20 @@ impl NodeWatch {
             Change::Set { key, object, live } => {
                 let mut pod = summary(&object);
                 match state.pods.get(&key) {
-                    Some(known) if known.state == pod.state => return,
+                    Some(known)
+                        if (known.state, &known.creation_error)
+                            == (pod.state, &pod.creation_error) =>
+                    {
+                        return;
+                    }
                     Some(known) => pod.volumes.clone_from(&known.volumes),
                     None => match volumes_of(&object) {
                         (claims, inline) if claims.is_empty() => pod.volumes = Some(inline),
-                        (claims, inline) => {
-                            drop(tokio::spawn(self.clone().look_up(pod.clone(), claims, inline)))
-                        }
+                        (_, inline) => drop(tokio::spawn(self.clone().look_up(
+                            pod.clone(),
+                            claims_of(&object),
+                            inline,
+                        ))),
                     },
                 }
                 state.pods.insert(key, pod.clone());
@@ -279,13 +319,13 @@ impl NodeWatch {
     async fn look_up(
         self: Arc<Self>,
         pod: Pod,
-        mut claims: Vec<String>,
+        mut claims: BTreeMap<String, Vec<String>>,
         mut volumes: Vec<PodVolume>,
     ) {
         let (mut pauses, mut reported) = (BACKOFF.build(), None);
         loop {
             let mut has_failed = false;
-            for claim in std::mem::take(&mut claims) {
+            for (claim, names_in_pod) in std::mem::take(&mut claims) {
                 let cached = {
                     let state = self.state();
                     let others = state.pods.values().filter(|other| {
@@ -299,8 +339,8 @@ impl NodeWatch {
                 };
                 has_failed |= found.is_err();
                 match found {
-                    Ok(Some(volume)) => volumes.push(volume),
-                    _ => claims.push(claim),
+                    Ok(Some(volume)) => volumes.push(PodVolume { names_in_pod, ..volume }),
+                    _ => drop(claims.insert(claim, names_in_pod)),
                 }
             }
             let is_news = !has_failed && reported.replace(volumes.len()) != Some(volumes.len());

@@ -15,6 +15,7 @@ use mountscope_ebpf::state::{End, HelperStem, Process, Watch, WatchKey, role};
 use super::Error;
 
 const BPF_EXIST: u64 = 2;
+const FOR_GOOD: u64 = u64::MAX;
 
 /// aya has a `Pod` of its own, which the shared types would need `unsafe` to implement.
 macro_rules! bytes {
@@ -78,24 +79,43 @@ impl Maps {
     pub fn watch(&mut self, wanted: &Table<WatchKey, Watch>) -> usize {
         self.watched
             .retain(|key, _| wanted.contains_key(key) || self.watches.remove(&cast(*key)).is_err());
-        let mut refused = 0;
+        let (mut refused, mut has_changed) = (0, false);
         for (key, watch) in wanted {
             if self.watched.get(key) == Some(watch) {
                 continue;
             }
             let (key_bytes, value): (bytes!(WatchKey), bytes!(Watch)) = (cast(*key), cast(*watch));
             match self.watches.insert(key_bytes, value, 0) {
-                Ok(()) => drop(self.watched.insert(*key, *watch)),
+                Ok(()) => {
+                    self.watched.insert(*key, *watch);
+                    has_changed = true;
+                }
                 Err(_) => refused += 1,
             }
         }
+        if has_changed {
+            self.reconsider_ignored();
+        }
         refused
+    }
+
+    /// The programs ignore a socket for a second if it was under no watch at a write. Without this,
+    /// a ping just before a watch is set would hide the calls that follow it.
+    fn reconsider_ignored(&mut self) {
+        // A walk starts over when its place is evicted.
+        const MAX_STEPS: usize = 16384;
+        let entries = self.ignored.iter().take(MAX_STEPS).flatten();
+        let ends: Vec<u64> =
+            entries.filter(|(_, until)| *until != FOR_GOOD).map(|(end, _)| end).collect();
+        for end in ends {
+            let _ = self.ignored.remove(&end);
+        }
     }
 
     /// Stops the capture of one end of a connection, for good.
     pub fn let_go(&mut self, end: u64) {
         // The socket may be closed already, and then there is nothing to stop.
-        let _ = self.ignored.insert(end, u64::MAX, 0);
+        let _ = self.ignored.insert(end, FOR_GOOD, 0);
         self.forget(end);
     }
 

@@ -1,5 +1,6 @@
 //! What sysfs says of block devices. No device is ever opened.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -31,6 +32,7 @@ pub fn describe(view: &View, path: &str, tables: &[&View]) -> Option<Device> {
             path: path.to_owned(),
             block: None,
             is_inactive: is_inactive(path, tables),
+            on_node: None,
         });
     }
     let file = File::from(view.open(&resolved.path, OFlag::O_PATH).ok()?).metadata().ok()?;
@@ -41,7 +43,22 @@ pub fn describe(view: &View, path: &str, tables: &[&View]) -> Option<Device> {
         Some(None) => (!Path::new("/sys/dev/block").exists()).then(Block::default),
         None => Some(Block { bytes: file.len(), ..Block::default() }),
     };
-    Some(Device { path: path.to_owned(), block, is_inactive: false })
+    Some(Device { path: path.to_owned(), block, ..Device::default() })
+}
+
+/// Notes in the plugin's device what the node has at its path, if that is another.
+pub fn compare(device: &mut Device, plugin: &View, caller: &View) {
+    let name = |device: &Device| device.block.as_ref().map(|block| block.name.clone());
+    let Some(holding) = plugin.table.covering(&plugin.resolve(&device.path).path) else { return };
+    let nodes = caller.table.covering(&device.path);
+    if nodes.is_some_and(|mount| mount.locate(&device.path) == holding.locate(&device.path))
+        && device.block.is_some()
+    {
+        return;
+    }
+    let on_node = describe(caller, &device.path, &[]).and_then(|nodes| name(&nodes));
+    let on_node = on_node.filter(|nodes| !nodes.is_empty() && Some(nodes) != name(device).as_ref());
+    device.on_node = on_node.map(|nodes| (nodes, holding.point.to_string()));
 }
 
 /// The device of a mount, whose source may be a path that only the plugin has.
@@ -59,7 +76,7 @@ pub fn of_mount(mount: &Entry, path: &str, tables: &[&View]) -> Option<Device> {
     (block.is_some() || (is_gone && Path::new("/sys/dev/block").exists())).then(|| Device {
         path: path.to_owned(),
         block,
-        is_inactive: false,
+        ..Device::default()
     })
 }
 
@@ -102,6 +119,7 @@ fn block(node: &Node, tables: &[&View]) -> Block {
         claimed_by: holders.iter().map(map_name).collect(),
         opened_by: Vec::new(),
         kind: node.kind(),
+        map: node.read("dm/name").unwrap_or_default(),
         multipath: map.and_then(|own| Some((own.read("dm/name")?, own.parts().len()))),
         mounted_whole_at: whole.map(|own| own.point.to_string()).collect(),
         requests: requests.sum(),
@@ -170,14 +188,16 @@ pub fn disks() -> Vec<Disk> {
     nodes.iter().take(MAX_DISKS).map(describe).collect()
 }
 
-/// Tells which devices have left the node, as the kernel does not log that for all of them.
+/// Tells which devices have left the node or changed their size, as the kernel does not log that for all.
 #[derive(Default)]
-pub struct Removals(Vec<String>);
+pub struct Removals(BTreeMap<String, u64>);
 
 impl Removals {
     pub fn since_last(&mut self) -> Vec<String> {
-        let mut before = std::mem::replace(&mut self.0, sysfs::names_in("/sys/class/block"));
-        before.retain(|name| self.0.binary_search(name).is_err());
-        before
+        let Ok(all) = procfs::partitions() else { return Vec::new() };
+        let sizes = all.into_iter().map(|device| (device.name, device.blocks)).collect();
+        let mut before = std::mem::replace(&mut self.0, sizes);
+        before.retain(|name, blocks| self.0.get(name) != Some(blocks));
+        before.into_keys().collect()
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use mountscope_core::filesystems::{is_network_filesystem, server_of};
-use mountscope_core::input::facts::{Content, Facts, FactsRequest, FilesystemState, Mount};
+use mountscope_core::input::facts::{
+    Content, Facts, FactsRequest, FilesystemState, Holder, LeakSearch, Mount, Networks,
+};
 use mountscope_core::input::orchestrator::{kubelet, nomad};
 use mountscope_core::paths;
 use mountscope_core::time::{Moment, nanos};
@@ -16,8 +18,9 @@ use super::mount_table::Entry;
 use super::open_files::OpenFiles;
 use super::propagation::Pair;
 use super::shared::Reading;
-use super::view::{Tables, View};
-use super::{devices, hangs, processes, superblocks, sysfs, volumes, waits};
+use super::superblocks::Fate;
+use super::view::{Tables, View, network_namespace};
+use super::{detached, devices, fuse, hangs, processes, superblocks, sysfs, volumes, waits};
 
 const MAX_MOUNTS: usize = 16;
 /// How old a search for daemons may be, for a mount that is known to be dead.
@@ -95,6 +98,7 @@ impl Inspector {
                 .collect(),
             disks: request.list_disks.then(devices::disks),
             sleepers: if request.find_sleepers { waits::sleepers() } else { Vec::new() },
+            lacks_hung_task_warnings: !sysfs::warns_of_hung_tasks(),
             ..Facts::default()
         };
         // A view may be another process's in the same namespace, which is not the plugin.
@@ -117,9 +121,14 @@ impl Inspector {
                 Some(user.mount_namespace) != request.plugin.map(|plugin| plugin.mount_namespace)
             });
             let seen_from = own.and_then(view).or_else(|| worker.or(caller.as_ref()).cloned());
-            facts
-                .devices
-                .extend(seen_from.and_then(|view| devices::describe(&view, path, &tables)));
+            let Some(seen_from) = seen_from else { continue };
+            let mut device = devices::describe(&seen_from, path, &tables);
+            if let Some((device, caller)) =
+                device.as_mut().zip(caller.as_ref()).filter(|_| request.check_privileges)
+            {
+                devices::compare(device, &seen_from, caller);
+            }
+            facts.devices.extend(device);
         }
         for block in facts
             .devices
@@ -159,7 +168,17 @@ impl Inspector {
             return;
         }
         let own = mounts(caller, &path);
-        facts.for_plugin = plugin.map(|view| mounts(view, &view.mount_point(&request.path)));
+        let root = if own.is_empty() && !request.is_unmounted {
+            pair.plugins_root(&request.path)
+        } else {
+            String::new()
+        };
+        facts.for_plugin =
+            plugin.map(|view| mounts(view, &view.mount_point(&format!("{root}{}", request.path))));
+        let differs = facts.for_plugin.as_ref().is_some_and(|plugins| plugins.len() != own.len());
+        if differs || (own.is_empty() && !request.is_unmounted) {
+            facts.barrier = pair.barrier(&root, &request.path);
+        }
         if !own.is_empty() {
             facts.bound_staging = pair.bound_staging(&path, &request.staging);
             facts.searched_for_bare_binds =
@@ -169,19 +188,15 @@ impl Inspector {
             let record = format!("{DIRECT_VOLUMES}/{}", URL_SAFE.encode(&request.path));
             facts.is_direct_volume =
                 tables.iter().any(|view| view.resolve(&record).exists == Some(true));
-            facts.barrier = pair.barrier(&request.path);
+
             let pods =
                 kubelet::parse(&request.path).map(|volume| format!("{}/pods/any", volume.root));
             facts.pods_propagate =
-                plugin.is_some() && pods.is_some_and(|pods| pair.barrier(&pods).is_none());
+                plugin.is_some() && pods.is_some_and(|pods| pair.barrier(&root, &pods).is_none());
             facts.hidden =
                 [&request.path, &request.staging].into_iter().find_map(|path| pair.hidden(path));
-            let is_staged = || {
-                request.staging.starts_with('/')
-                    && !mounts(caller, &caller.mount_point(&request.staging)).is_empty()
-            };
-            facts.searched_for_bare_binds =
-                request.find_bare_binds && (facts.content == Some(Content::Empty) || is_staged());
+            facts.searched_for_bare_binds = request.find_bare_binds
+                && facts.content.is_some_and(|content| content != Content::Missing);
         }
         if facts.searched_for_bare_binds {
             // A driver may have filled the staging directory on purpose, unless that is the trouble.
@@ -205,6 +220,14 @@ impl Inspector {
         if let Some(search) = request.find_leaks.as_ref().filter(|_| own.is_empty()) {
             facts.leaks =
                 self.namespaces.leaks(&self.tables, asked, &pair, &path, search.mount.as_ref());
+            if facts.leaks.is_empty() {
+                facts.detached_users = self.detached_users(search, tables);
+            }
+        }
+        if own.iter().any(|mount| is_network_filesystem(&mount.fstype)) {
+            let both = network_namespace(caller.pid)
+                .zip(request.plugin.and_then(|plugin| network_namespace(plugin.pid)));
+            facts.networks = both.map(|(caller, plugin)| Networks { caller, plugin });
         }
         if let Some(hints) = &request.find_daemons
             && let Some(fuse) = own.iter().rfind(|mount| mount.is_fuse())
@@ -216,11 +239,37 @@ impl Inspector {
             };
             // An old search may have the daemon that has since died.
             facts.daemons = search(since).filter(Vec::is_empty).or_else(|| search(asked));
+            let (daemons, plugin) =
+                (facts.daemons.as_deref(), request.plugin.map(|plugin| plugin.pid));
+            facts.filesystem.is_served = fuse::is_served(fuse.device_number, daemons, plugin);
         }
         if nomad::parse(&request.path).is_some() {
             facts.host_path = path;
         }
         facts.for_caller = Some(own);
+    }
+
+    /// `None` unless the filesystem lives on, with no mount in the caller's or the plugin's table.
+    fn detached_users(&self, search: &LeakSearch, tables: &[&View]) -> Option<Vec<Holder>> {
+        let unmounted = search.mount.as_ref()?;
+        let has_it = |view: &View| {
+            view.table.entries().iter().any(|mount| mount.device == unmounted.device_number)
+        };
+        let may_live = || match superblocks::fate(unmounted) {
+            Fate::Lives => true,
+            Fate::NotKnown => search.was_lazy,
+            Fate::Gone => false,
+        };
+        if !may_live() || tables.iter().any(|view| has_it(view)) {
+            return None;
+        }
+        let users = detached::users(tables.first()?, unmounted);
+        // The search takes time, in which the volume may have been released or mounted again.
+        let is_mounted_again = has_it(&self.tables.unshared_view(tables.first()?.pid)?);
+        // A share's superblock may serve another mount of the same server.
+        let is_on_disk =
+            unmounted.device_number.0 != 0 && superblocks::fate(unmounted) == Fate::Lives;
+        (may_live() && !is_mounted_again && (is_on_disk || !users.is_empty())).then_some(users)
     }
 }
 
@@ -237,12 +286,16 @@ fn look_at_filesystem(mount: &Entry, tables: &[&View], facts: &mut Facts) {
     let is_ext = mount.fstype.starts_with("ext");
     let errors =
         is_ext.then(|| sysfs::number(format!("/sys/fs/ext4/{name}/errors_count"))).flatten();
+    let log_head = (&*mount.fstype == "xfs")
+        .then(|| sysfs::read(format!("/sys/fs/xfs/{name}/log/log_head_lsn")));
     let is_smb = ["cifs", "smb3"].contains(&&*mount.fstype);
     facts.filesystem = FilesystemState {
         is_read_only_below: mount.is_read_only_below,
         is_aborted: mount.is_aborted && is_ext,
         has_errors: errors > Some(0),
         is_disconnected: is_smb.then(|| sysfs::is_share_disconnected(&mount.source)).flatten(),
+        log_head: log_head.flatten().unwrap_or_default(),
+        is_served: None,
     };
 }
 
@@ -279,5 +332,7 @@ fn describe(entry: &Entry, path: &str, covered: Option<&Entry>) -> Mount {
         server: server.and_then(|own| own.rsplit('@').next()).unwrap_or_default().to_owned(),
         repeats: covered.is_some_and(is_same),
         instance: superblocks::instance(entry),
+        id: entry.id,
+        is_read_only: !entry.is_writable || entry.is_read_only_below,
     }
 }

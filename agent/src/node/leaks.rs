@@ -169,8 +169,9 @@ impl Namespaces {
                 && orchestrator::parse(&mount.point).is_none()
                 && tables.unshared_view(*pid).is_some_and(is_on_top)
         };
-        let process =
-            self.search(asked).iter().filter(binds).find_map(|own| processes::open(own.pid))?;
-        Some(processes::holder(&process))
+        self.search(asked).iter().filter(binds).find_map(|sighting| {
+            let holder = processes::holder(&processes::open(sighting.pid)?);
+            Some(Holder { path: sighting.mount.point.to_string(), ..holder })
+        })
     }
 }

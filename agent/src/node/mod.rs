@@ -4,9 +4,11 @@
 //! namespace outlives the function that opened it.
 
 pub mod daemons;
+mod detached;
 pub mod devices;
 pub mod discovery;
 pub mod facts;
+mod fuse;
 pub mod hangs;
 pub mod identity;
 pub mod kernel_log;

@@ -23,6 +23,7 @@ pub struct Entry {
     pub master: Option<u32>,
     /// The mount allows writes, and the filesystem does not.
     pub is_read_only_below: bool,
+    pub is_writable: bool,
     pub is_aborted: bool,
 }
 
@@ -63,6 +64,7 @@ impl Entry {
         let mut options = options.split(|byte| *byte == b',');
         Some(Self {
             is_read_only_below: options.next() == Some(b"ro") && is_writable,
+            is_writable,
             is_aborted: options.any(|option| option == b"emergency_ro" || option == b"shutdown"),
             id,
             parent,

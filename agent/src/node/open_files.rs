@@ -168,12 +168,12 @@ impl OpenFiles {
     /// The processes that serve a FUSE mount. `None` when that cannot be told.
     pub fn fuse_daemons(
         &self,
-        (major, minor): (u32, u32),
+        device: (u32, u32),
         path: &str,
         hints: &[u32],
         asked: Moment,
     ) -> Option<Vec<Holder>> {
-        let (connection, mut of_hints) = (major << 20 | minor, Found::default());
+        let (connection, mut of_hints) = (super::fuse::connection(device), Found::default());
         for pid in hints.iter().collect::<BTreeSet<_>>() {
             of_hints.add_process(*pid, &HashSet::new());
         }

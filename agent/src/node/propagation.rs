@@ -23,7 +23,12 @@ impl Pair<'_> {
     /// Where a request's path is for the caller. Nomad gives paths in the plugin's container.
     fn on_host(&self, path: &str) -> Option<String> {
         let Some(nomad) = nomad::parse(path) else { return Some(path.to_owned()) };
-        let (own, location) = place(self.plugin?, nomad.root)?;
+        // Nomad's directory can lie hidden under a later mount of the task's, such as /local.
+        let is_nomads =
+            |mount: &&Entry| &*mount.point == nomad.root && nomad::is_plugin_directory(&mount.root);
+        let given = self.plugin?.table.entries().iter().find(is_nomads);
+        let given = given.map(|mount| (mount, mount.locate(nomad.root)));
+        let (own, location) = given.or_else(|| place(self.plugin?, nomad.root))?;
         let mounts = self.caller.table.entries().iter();
         let showing = mounts.filter_map(|mount| Some((mount, mount.path_to(&location)?)));
         let (_, base) = showing
@@ -42,15 +47,29 @@ impl Pair<'_> {
         self.on_host(path).map(|path| self.caller.mount_point(&path))
     }
 
-    /// What keeps a mount that the plugin makes at `path` from the caller.
-    pub fn barrier(&self, path: &str) -> Option<Barrier> {
-        let (own, location) = place(self.plugin?, paths::parent(path))?;
+    /// The directory below which the plugin has a mount at `path`, if it has none at the path
+    /// itself: it has run mount with chroot, or with a prefix. Else "".
+    pub fn plugins_root(&self, path: &str) -> String {
+        let Some(plugin) = self.plugin else { return String::new() };
+        if !plugin.table.at(&plugin.mount_point(path)).is_empty() {
+            return String::new();
+        }
+        let mut mounts = plugin.table.entries().iter();
+        mounts.find_map(|mount| mount.point.strip_suffix(path)).unwrap_or_default().to_owned()
+    }
+
+    /// What keeps a mount that the plugin makes at `path`, below its `root`, from the caller.
+    pub fn barrier(&self, root: &str, path: &str) -> Option<Barrier> {
+        let (own, location) = place(self.plugin?, &format!("{root}{}", paths::parent(path)))?;
         let (callers, wanted) = place(self.caller, paths::parent(&self.on_host(path)?))?;
         let same_directory = location == wanted;
         let reaches = own.id == callers.id
             || (own.shared.is_some() && [callers.shared, callers.master].contains(&own.shared));
-        (!same_directory || !reaches)
-            .then(|| Barrier { mount_point: own.point.to_string(), same_directory })
+        (!same_directory || !reaches).then(|| Barrier {
+            mount_point: own.point.to_string(),
+            same_directory,
+            root: root.to_owned(),
+        })
     }
 
     /// A path that the plugin lacks because its container has not been given the folder.
@@ -61,7 +80,12 @@ impl Pair<'_> {
         if location == wanted || plugin.content(path)? != Content::Missing {
             return None;
         }
-        let mounts = || plugin.table.entries().iter().filter(|mount| &*mount.point != "/");
+        let is_visible = |mount: &Entry| {
+            plugin.table.covering(&mount.point).is_some_and(|top| top.id == mount.id)
+        };
+        let mounts = || {
+            plugin.table.entries().iter().filter(|mount| &*mount.point != "/" && is_visible(mount))
+        };
         let misplaced = mounts()
             .filter(|mount| mount.path_to(&wanted).is_some())
             .max_by_key(|mount| mount.root.len());

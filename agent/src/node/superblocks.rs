@@ -14,7 +14,8 @@ use super::mount_table::Entry;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fate {
     Gone,
-    MayLive,
+    Lives,
+    NotKnown,
 }
 
 /// `None` for a type that has no such directory.
@@ -43,11 +44,10 @@ fn generation(fstype: &str, device: (u32, u32)) -> u32 {
 }
 
 pub fn fate(mount: &Mount) -> Fate {
-    let then = mount.instance & 0xffff;
-    if then != 0 && then != generation(&mount.fstype, mount.device_number) {
-        Fate::Gone
-    } else {
-        Fate::MayLive
+    match mount.instance & 0xffff {
+        0 => Fate::NotKnown,
+        then if then == generation(&mount.fstype, mount.device_number) => Fate::Lives,
+        _ => Fate::Gone,
     }
 }
 

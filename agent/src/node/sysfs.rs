@@ -36,6 +36,14 @@ pub fn has_module(name: &str) -> bool {
             .any(|own| Path::new("/sys").join(own).exists())
 }
 
+/// By default the kernel logs ten hung tasks in a boot, and counts this down.
+pub fn warns_of_hung_tasks() -> bool {
+    let setting = |name| read(format!("/proc/sys/kernel/hung_task_{name}"));
+    ["warnings", "timeout_secs"]
+        .into_iter()
+        .all(|name| setting(name).is_some_and(|value| value != "0"))
+}
+
 /// Whether the SMB client has lost this share. `None` if it does not list it.
 pub fn is_share_disconnected(source: &str) -> Option<bool> {
     let share: Vec<&str> = source.trim_start_matches('/').split('/').take(2).collect();

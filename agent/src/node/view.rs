@@ -65,6 +65,10 @@ pub fn mount_namespace(pid: u32) -> Option<u32> {
     fs::metadata(format!("/proc/{pid}/ns/mnt")).ok().map(|namespace| namespace.ino() as u32)
 }
 
+pub fn network_namespace(pid: u32) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/net")).ok().map(|namespace| namespace.ino())
+}
+
 pub fn open_table(pid: u32) -> Option<BufReader<File>> {
     File::open(format!("/proc/{pid}/mountinfo"))
         .ok()

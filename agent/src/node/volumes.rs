@@ -23,6 +23,7 @@ const MAX_ID_BYTES: usize = 1024;
 #[serde(default, rename_all = "camelCase")]
 struct VolumeData {
     driver_name: String,
+    volume_lifecycle_mode: String,
     volume_handle: String,
 }
 
@@ -57,7 +58,9 @@ pub fn find(root: &str, kubelet: Process) -> Vec<VolumeFound> {
     let mut add = |operation, data: &VolumeData, path: String, staging: String, block| {
         let volume_id = identifier(data.volume_handle.as_bytes(), MAX_ID_BYTES);
         let driver = valid_driver_name(data.driver_name.as_bytes()).unwrap_or_default();
-        let request = Request { volume_id, path, staging, block, ..Request::default() }.into();
+        let inline = data.volume_lifecycle_mode == "Ephemeral";
+        let request =
+            Request { volume_id, path, staging, block, inline, ..Request::default() }.into();
         found.push(VolumeFound { driver, operation, request, caller: kubelet });
     };
     let csi = format!("{root}{CSI_STAGING}");

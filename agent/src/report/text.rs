@@ -222,6 +222,40 @@ fn timeline(event: &api::Event, style: Style) -> String {
     text + &reply.unwrap_or_default()
 }
 
+/// A command has a line to itself and is never wrapped, so that it can be pasted.
+fn remedy(event: &api::Event, style: Style) -> String {
+    if event.remedy.is_empty() {
+        return style.paragraph("  ", &event.advice, PLAIN);
+    }
+    let mut text = String::new();
+    for (number, step) in (1..).zip(&event.remedy) {
+        let lead = format!("{number:>3}. ");
+        text += &match &*step.effect {
+            "irreversible" => {
+                style.paragraph(&lead, &format!("CANNOT BE UNDONE: {}", step.text), BAD)
+            }
+            _ => style.paragraph(&lead, &step.text, PLAIN),
+        };
+        if !step.command.is_empty() {
+            text += &format!("       {}\n", style.paint(&printable(&step.command), BOLD));
+        }
+    }
+    text
+}
+
+fn checks(checks: &[api::Check], style: Style) -> String {
+    let line = |check: &api::Check| {
+        let (mark, look) = match &*check.result {
+            "passed" => ("ok", GOOD),
+            "failed" => ("no", BAD),
+            _ => ("??", DOUBTFUL),
+        };
+        let lead = format!("  {} {:<11}", style.paint(mark, look), printable(&check.name));
+        style.paragraph(&lead, &check.summary, PLAIN)
+    };
+    checks.iter().map(line).collect()
+}
+
 pub fn event(event: &api::Event, style: Style) -> String {
     let kind =
         format!("{} ", style.paint(&printable(&event.kind.to_uppercase()), kind_look(&event.kind)));
@@ -246,8 +280,11 @@ pub fn event(event: &api::Event, style: Style) -> String {
                 if event.kind == "resolved" { "What was advised" } else { "What to do" },
                 BOLD
             ),
-            style.paragraph("  ", &event.advice, PLAIN)
+            remedy(event, style)
         );
+    }
+    if !event.checks.is_empty() {
+        text += &format!("\n{}", checks(&event.checks, style));
     }
     if !event.steps.is_empty()
         || event
@@ -288,7 +325,10 @@ pub fn in_brief(events: &[api::Event], style: Style) -> Vec<String> {
                     lines
                 };
                 let kind = style.paint("HEALTHY", kind_look(&first.kind));
-                blocks.push(format!("{kind}\n{lines}\n{}\n", footer(first, style)));
+                let passed = all.clone().find(|event| !event.checks.is_empty());
+                let passed = passed.map(|event| checks(&event.checks, style) + "\n");
+                let (passed, footer) = (passed.unwrap_or_default(), footer(first, style));
+                blocks.push(format!("{kind}\n{lines}\n{passed}{footer}\n"));
             }
             Some(_) => {}
         }

@@ -42,7 +42,7 @@
   urgency: ticket
   expr: |
     {{- include "mountscope.held" (list . "agent" (printf `group by (cluster, namespace, node, stage) (
-  increase(mountscope_lost_total{stage!="node_quota"}[%s]) > 0
+  increase(mountscope_lost_total{stage!~"node_quota|plugin_log"}[%s]) > 0
 )` .Values.alerts.grace)) | nindent 4 }}
   runbook: alerts.md#mountscopeagentlosingrecords
   annotations:

@@ -20,12 +20,30 @@ pub struct Event {
     pub attempts: u32,
     pub summary: String,
     pub advice: String,
+    pub remedy: Vec<RemedyStep>,
+    pub checks: Vec<Check>,
     pub volume: EventVolume,
     pub call: Option<Call>,
     pub steps: Vec<Step>,
     /// The line itself.
     #[serde(skip)]
     pub line: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RemedyStep {
+    pub text: String,
+    pub command: String,
+    pub effect: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub name: String,
+    pub result: String,
+    pub summary: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -103,12 +121,12 @@ impl Event {
         })
     }
 
-    /// The first command in the advice that has `part` in it.
+    /// The first command of the remedy that has `part` in it.
     pub fn advised(&self, part: &str) -> Result<&str> {
-        let mut commands = self.advice.split('`').skip(1).step_by(2);
+        let mut commands = self.remedy.iter().map(|step| &*step.command);
         commands
             .find(|command| command.contains(part))
-            .with_context(|| format!("no command with {part:?} in: {}", self.advice))
+            .with_context(|| format!("no command with {part:?} in: {:?}", self.remedy))
     }
 
     /// The first run of `program`.

@@ -14,7 +14,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 
-pub use self::event::{Call, Event, EventVolume, Step};
+pub use self::event::{Call, Check, Event, EventVolume, RemedyStep, Step};
 pub use self::metrics::Metrics;
 pub use self::shared::SharedAgent;
 use crate::node::{KUBELET_ROOT, Node};

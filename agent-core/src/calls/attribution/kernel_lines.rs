@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Steps;
+use crate::evidence::Signal;
 use crate::evidence::tools::Tool;
 use crate::input::facts::Facts;
 use crate::input::step::{KernelLine, Step};
-use crate::paths::file_name;
+use crate::paths::{file_name, is_loopback};
 use crate::time::Moment;
 use crate::words::mentions;
 
@@ -32,6 +33,10 @@ fn came_from(line: &KernelLine, step: &Step) -> bool {
         return Tool::of(step.name()).drives(text);
     };
     let speaker = speaker.to_lowercase();
+    if speaker == "nfs" && text.starts_with("nfs: server ") {
+        // It names its server, and may be about any mount.
+        return false;
+    }
     let stem = syscall.fstype.split('.').next().unwrap_or_default().trim_end_matches('4');
     let is_its_word = |quoted| mentions(&syscall.options, quoted) || *syscall.source == *quoted;
     !stem.is_empty()
@@ -67,10 +72,16 @@ impl KernelLines {
         let devices =
             steps.devices().map(|(path, _)| block(path).map_or(file_name(path), |own| &own.name));
         let servers = steps.iter().filter_map(|step| step.syscall()?.server());
+        // Every volume that goes through a tunnel has that address.
+        let servers = servers.filter(|server| !is_loopback(server));
         let names: BTreeSet<&str> = devices.chain(servers).collect();
+        // A line about one path to an NVMe disk has the disk's name only in its signals.
+        let is_named =
+            |signal: &Signal| matches!(signal, Signal::About(_, name) if names.contains(&**name));
         let is_its = |line: &&KernelLine| {
             (*during.start()..=*during.end() + SLACK).contains(&line.at)
                 && (names.iter().any(|name| mentions(&line.evidence.text, name))
+                    || line.evidence.signals.iter().any(is_named)
                     || steps.iter().any(|step| came_from(line, step)))
         };
         let mut lines: Vec<&KernelLine> = self.0.iter().filter(is_its).collect();

@@ -8,7 +8,7 @@ use super::workers::Workers;
 use crate::csi::Request;
 use crate::evidence::Evidence;
 use crate::evidence::tools::Role;
-use crate::filesystems::known_filesystem;
+use crate::filesystems::{is_network_filesystem, known_filesystem};
 use crate::ids::{Owner, PluginId, ProcessId, StepId, Worker};
 use crate::input::facts::Facts;
 use crate::input::orchestrator::{self, place};
@@ -104,7 +104,17 @@ impl<'a> Placer<'a> {
         let own = claimants.get(&owner)?;
         let linked = own.groups.iter().filter_map(|id| groups.get(*id));
         let sure = linked.filter(|group| group.first().is_surely_the_calls());
-        let used = sure.flat_map(StepGroup::devices).map(|path| facts.real_path(path)).collect();
+        let mounted = facts
+            .for_caller
+            .iter()
+            .flatten()
+            .map(|mount| &*mount.device)
+            .filter(|path| !path.is_empty());
+        let used = sure
+            .flat_map(StepGroup::devices)
+            .chain(mounted)
+            .map(|path| facts.real_path(path))
+            .collect();
         let requested = own.request.clues.iter().map(|clue| &**clue).filter(|clue| is_device(clue));
         let named = requested.chain(error.devices()).map(|path| facts.real_path(path)).collect();
         Some(Self { owner, own, claimants, groups, workers, error, facts, used, named })
@@ -194,9 +204,40 @@ impl<'a> Placer<'a> {
             _ if !is_candidate || group.is_background || self.uses_other_device(group) => {
                 Placement::Elsewhere
             }
+            _ if self.is_stray_probe(group) => Placement::Unplaced,
             _ if group.candidates.len() == 1 && self.may_have_started(group) => Placement::Timing,
             _ => Placement::Unplaced,
         }
+    }
+
+    /// Plugins probe the node's disks in the background. A probe that nothing but timing ties to
+    /// the call is taken for its own only if more work on that device follows, or the call fails.
+    fn is_stray_probe(&self, group: &StepGroup) -> bool {
+        let devices: Vec<String> = group.devices().map(|path| self.facts.real_path(path)).collect();
+        let is_probe = |step: &Step| step.is(Role::Probe) || step.is(Role::Wrapper);
+        if devices.is_empty() || group.end().is_none() || !group.steps.iter().all(is_probe) {
+            return false;
+        }
+        let is_sequel = |later: &StepGroup| {
+            !later.steps.iter().all(is_probe)
+                && later.devices().any(|path| devices.contains(&self.facts.real_path(path)))
+        };
+        let is_mounted_elsewhere = group
+            .devices()
+            .filter_map(|path| self.facts.device(path)?.block.as_ref())
+            .any(|block| block.mounted_whole_at.iter().any(|path| !self.is_its_path(path)));
+        let has_failed = !self.error.text.is_empty() || !self.error.signals.is_empty();
+        let is_suspect = is_mounted_elsewhere
+            || is_network_filesystem(&self.own.request.fs_type)
+            || (self.own.ended.is_none() && !has_failed);
+        is_suspect && !self.groups.unowned_since(group.first().id).any(is_sequel)
+    }
+
+    fn is_its_path(&self, named: &str) -> bool {
+        let Request { path, staging, .. } = &*self.own.request;
+        [path, staging]
+            .iter()
+            .any(|path| !path.is_empty() && is_at_or_below(place(named), place(path)))
     }
 
     fn by_worker(&self, group: &StepGroup) -> Option<(Owner, Link)> {
@@ -266,14 +307,8 @@ impl<'a> Placer<'a> {
     }
 
     fn names_other_volume(&self, group: &StepGroup) -> bool {
-        let Request { path, staging, .. } = &*self.own.request;
-        let is_own = |named: &str| {
-            [path, staging]
-                .iter()
-                .any(|own| !own.is_empty() && is_at_or_below(place(named), place(own)))
-        };
         let mut named = group.steps.iter().flat_map(|step| step.action.paths());
-        named.any(|named| orchestrator::parse(named).is_some() && !is_own(named))
+        named.any(|named| orchestrator::parse(named).is_some() && !self.is_its_path(named))
     }
 
     /// A map, an array or a partition may be built on the operation's device, or under it.

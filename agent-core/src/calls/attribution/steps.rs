@@ -143,11 +143,20 @@ impl<'a> Steps<'a> {
         };
         let is_grave = |step: &Step| is_main(step) || step.ending() == Some(Ending::OomKilled);
         let mut failures = self.failures();
-        // After a login that failed, a plugin may still look for the device, in vain.
-        let is_last = |step: &Step| {
-            self.after(step)
-                .all(|later| step.is(Role::Connect) && later.is(Role::Probe) && later.failed())
+        // After a login that failed, a plugin may still look for the device in vain, or go on with its records.
+        let is_in_vain = |later: &Step| match later.role {
+            Some(Role::Probe) => later.failed(),
+            Some(Role::Connect) => later.failed() || !later.makes_session(),
+            _ => false,
         };
+        let is_last =
+            |step: &Step| self.after(step).all(|later| step.is(Role::Connect) && is_in_vain(later));
+        // What a plugin undoes after a failure to mount is not why it failed.
+        let is_aftermath =
+            |step: &Step| !is_unmount && step.is(Role::CleanUp) && !step.is_quoted_in(error);
+        failures.retain(|step| {
+            !is_aftermath(step) && !self.children(step).next_back().is_some_and(is_aftermath)
+        });
         // Plugins go on after a side step that fails, and may then fail for a reason of their own.
         let is_side_step = |step: &Step| {
             let is_plain = matches!(step.role, Some(Role::Other | Role::Wrapper))
@@ -165,7 +174,18 @@ impl<'a> Steps<'a> {
             is_grave(step) || is_cited(step) || (is_last(step) && !was_passed(step))
         });
         let is_clean_up = |step: &Step| step.unmounts() || step.is(Role::CleanUp);
-        let rank = |step: &&&Step| (is_grave(step), !is_clean_up(step), is_cited(step), step.group);
+        // iscsiadm finds no record to work on once a discovery has failed.
+        let is_consequence =
+            |step: &Step| step.name() == "iscsiadm" && step.exit_code() == Some(21);
+        let rank = |step: &&&Step| {
+            (
+                is_grave(step),
+                !is_clean_up(step),
+                !self.group(step).any(is_consequence),
+                is_cited(step),
+                step.group,
+            )
+        };
         let group = failures.iter().max_by_key(rank)?.group;
         failures.retain(|step| step.group == group);
         let has_failed_child = |step: &Step| {

@@ -1,16 +1,19 @@
-//! The volume's FUSE daemon has exited, or a step or a reply shows ENOTCONN or ESTALE. On a FUSE mount whose daemon failed to start, a file
-//! gives "connection refused" or "connection abort" instead. Sockets fail with the same error messages, so a message alone counts as evidence only while something is mounted at the path, or if it names a file.
-//! When that file is outside the volume's directories, the dead mount is usually one that the plugin keeps for itself.
+//! The mount is there, and dead. Its FUSE daemon has exited, a step or a reply shows ENOTCONN or ESTALE, Ceph has evicted the
+//! client, or a share was mounted in the network namespace of a plugin's pod that has been replaced. When the dead file is outside
+//! the volume's directories, the mount is usually one that the plugin keeps for itself.
 //!
 //! - **Confirm:** `timeout 5 stat PATH` says that the endpoint is not connected, or that the handle is
 //!   stale.
 //! - **Fix:** Stop every workload that uses the volume on this node, and start them again. Drain a node before upgrading a
-//!   plugin that runs the daemons. If the mount is the plugin's own, first [restart the plugin](#changing-the-plugin), on this
+//!   plugin that runs the daemons, and run one that mounts shares in the node's network namespace.
+//!   If the mount is the plugin's own, first [restart the plugin](#changing-the-plugin), on this
 //!   node only. After Ceph has evicted a client, check the workload's data. `recover_session=clean` reconnects by itself, but
 //!   drops unwritten data and file locks at each eviction.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::in_use::RESTART;
+
+use crate::causes::shared::advice::remount;
+use crate::causes::shared::case::printed_by;
 use crate::causes::shared::mounted::{callers_mounts, is_open};
 use crate::csi::OperationKind;
 use crate::filesystems::is_fuse;
@@ -23,7 +26,9 @@ pub const CAUSE: Definition = Definition {
     rules: &[
         rule(Test::Failed(plugins_mount_is_dead)),
         rule(Test::Failed(stale_mount)),
+        rule(Test::Failed(stage_is_dead)),
         rule(Test::Succeeded(dead_after_reply)).needs(daemons),
+        rule(Test::InUse(network_gone)),
         rule(Test::InUse(stale_mount_in_use))
             .ruled_out_by(&[Cause::DeviceMissing, Cause::FilesystemAborted]),
     ],
@@ -32,6 +37,45 @@ pub const CAUSE: Definition = Definition {
     recovery: Recovery::Statistics,
     ..DEFAULT
 };
+
+/// What a query printed, such as `ls` or `stat`, if the plugin then gave up. Any other step that
+/// fails is the call's fault.
+fn found_by_query(case: &Case) -> Option<String> {
+    let is_last =
+        |step: &&Step| step.is(Role::Query) && step.failed() && case.steps.ends_with(step);
+    let query = case.steps.iter().filter(is_last).rfind(|step| step.output.has(Sign::DeadMount))?;
+    if case.fault.is_some() || case.error_points_elsewhere() {
+        return None;
+    }
+    Some(printed_by(query, query.output.line_with(Sign::DeadMount)).unwrap_or_default())
+}
+
+/// Nothing can be published from a dead mount, whatever the plugin says of it.
+fn stage_is_dead(case: &Case) -> Option<Finding> {
+    case.staged
+        .filter(|staged| staged.is_dead() && case.operation.kind == OperationKind::Publish)?;
+    let finding = dead_mount(case, &case.request.staging).detail(case.quoted_error());
+    Some(finding.only_possible_if(case.error_points_elsewhere()))
+}
+
+fn network_gone(volume: &InUse) -> Option<Finding> {
+    if !volume.has_lost_its_network() {
+        return None;
+    }
+    let finding = Finding::new(
+        "The share was mounted in the plugin's own network namespace, and that has gone with the \
+         plugin's pod. The mount cannot reach its server from there, even if the server is well.",
+        remedy![
+            remount(),
+            change_plugin(
+                "So that it does not recur, run the plugin in the node's network namespace \
+                 (hostNetwork: true)."
+            ),
+        ],
+    );
+    let line = volume.silence().map(|silence| logged(&silence.first));
+    Some(finding.confirmed_if(line.is_some() && volume.facts.networks.is_some()).detail(line))
+}
 
 /// Some plugins mount a share once, in a directory of their own, and bind each volume from there.
 fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
@@ -48,11 +92,13 @@ fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
     let finding = Finding::new(
         "A mount outside the volume's directories, probably the plugin's own, is dead: its daemon \
          has exited, or its file handle is stale on the server.",
-        format!(
-            "{SPARE_THE_PLUGIN} Restart the daemon that serves that path, or else the plugin \
-             on this node only, so that it is mounted again. Then restart the workloads whose \
-             volumes come from that mount."
-        ),
+        remedy![
+            change_plugin(
+                "Restart the daemon that serves that path, or else the plugin on this node only, so \
+                 that it is mounted again."
+            ),
+            change("Restart the workloads whose volumes come from that mount."),
+        ],
     );
     Some(finding.detail(said))
 }
@@ -60,6 +106,7 @@ fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
 /// Sockets fail with the same words as dead mounts, so something has to be mounted.
 fn stale_mount(case: &Case) -> Option<Finding> {
     let said = case.printed(Sign::DeadMount).or_else(|| case.replied(Sign::DeadMount));
+    let said = said.or_else(|| found_by_query(case));
     let is_new_mount =
         case.failed_syscall().is_some_and(|(syscall, _)| syscall.effect == Effect::Mount);
     let by_errno = case.failed_with(&[Errno::ESTALE])
@@ -99,12 +146,14 @@ fn stale_mount_in_use(volume: &InUse) -> Option<Finding> {
     }
     let finding = Finding::new(
         "The Ceph cluster has evicted this node's client, and the mount no longer works.",
-        format!(
-            "Writes that had not reached the cluster are lost, so check the workload's data. \
-             To mount the volume again, {RESTART}. Do not set recover_session=clean unless the \
-             workload can bear it: at each eviction that drops unwritten data and file locks, and \
-             carries on."
-        ),
+        remedy![
+            remount(),
+            inspect(
+                "Writes that had not reached the cluster are lost, so check the workload's data. Do \
+                 not set recover_session=clean unless the workload can bear it: at each eviction \
+                 that drops unwritten data and file locks, and carries on."
+            ),
+        ],
     );
     Some(finding.detail(logged(&line.first)))
 }
@@ -123,9 +172,13 @@ fn dead_mount(case: &Case, path: &str) -> Finding {
     };
     Finding::new(
         format!("The mount of {path} is dead: {reason}."),
-        "Every access fails until the volume is mounted again: stop all workloads that use the \
-         volume on this node, then start them again. A daemon that runs in the plugin's \
-         container dies with each restart of the plugin, so drain the node before an upgrade.",
+        remedy![
+            remount(),
+            inspect(
+                "Find out what ended it. A daemon that runs in the plugin's container dies with \
+                 each restart of the plugin, so drain the node before an upgrade."
+            ),
+        ],
     )
 }
 

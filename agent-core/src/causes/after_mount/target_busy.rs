@@ -7,7 +7,8 @@
 //!   [Unmount](#unmounting-manually) what is left below the path, the deepest first. The next attempt succeeds.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::holders::users;
+use crate::causes::shared::advice::{show_mounts, unmount_by_hand};
+use crate::causes::shared::holders::{show_holders, users};
 use crate::paths::is_at_or_below;
 
 pub const CAUSE: Definition = Definition {
@@ -20,6 +21,9 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
+/// The next attempt gives the steps for the rest.
+const MAX_UNMOUNTS: usize = 3;
+
 fn target_busy(case: &Case) -> Option<Finding> {
     let is_busy = |fault: &&Step| {
         fault.errno().map_or(case.shown(Sign::Busy).is_some(), |errno| errno == Errno::EBUSY)
@@ -28,19 +32,39 @@ fn target_busy(case: &Case) -> Option<Finding> {
     let mounts = case.facts.for_caller.iter().flatten().filter(|mount| !mount.below.is_empty());
     let below: Vec<String> =
         mounts.map(|mount| format!("{}{}", case.path(), mount.below)).collect();
+    const NOT_BY_FUSER: &str = "Do not go by fuser -m or lsof: they list every user of the filesystem, healthy workloads too.";
+    let path = case.path_argument();
     let advice = match (&case.facts.users[..], &below[..]) {
-        ([], []) => {
-            "Look for what holds this very path: `findmnt -R PATH`, `losetup -l`, and the \
-             path in /proc/PID/maps and /proc/PID/fd. Stop nothing until you know."
-        }
+        ([], []) => remedy![
+            inspect(format!(
+                "{NOT_BY_FUSER} Look for a loop device or a mapped file at this very path. Stop \
+                 nothing until you know."
+            ))
+            .run(sh!(
+                "losetup -l | grep -F {}; grep -lsF {} /proc/[0-9]*/maps",
+                path,
+                path
+            )),
+            change(
+                "Have its owner release it. Do not unmount lazily: the device would stay in use."
+            ),
+        ],
         ([], _) => {
-            "Find out what made the mounts below it, which `findmnt -R PATH` lists. Once \
-             nothing uses them, unmount them, the deepest first."
+            let unmount = |point: &String| unmount_by_hand(&argument(point, "MOUNT_POINT"));
+            let find = format!("{NOT_BY_FUSER} Find out what made the mounts below it.");
+            let deepest_first = below.iter().rev().take(MAX_UNMOUNTS).map(unmount);
+            deepest_first.fold(show_mounts(&find, &path).into(), Remedy::then)
         }
-        _ => {
-            "The summary that operators see names the processes that hold this mount. Have their \
-             owners close the files or stop those processes, and no others."
-        }
+        (users, _) => remedy![
+            show_holders(
+                inspect(format!("{NOT_BY_FUSER} See whose processes hold this mount.")),
+                users
+            ),
+            change(
+                "Have their owners close the files or stop those processes, and no others. Do not \
+                 unmount lazily: the device would stay in use."
+            ),
+        ],
     };
     let holders = match (&case.facts.users[..], &below[..]) {
         ([], []) if case.facts.for_caller.is_none() => "The agent could not determine what is \
@@ -54,14 +78,8 @@ fn target_busy(case: &Case) -> Option<Finding> {
         ([], _) => format!("Something is still mounted at {}.", listed(&below)),
         (users, _) => format!("It is in use by {}.", listed(users)),
     };
-    let finding = Finding::new(
-        format!("{} cannot be unmounted, because it is in use.", case.path()),
-        format!(
-            "Do not go by fuser -m or lsof: they list every user of the filesystem, healthy \
-             workloads too. {advice} The next attempt then succeeds. Avoid umount --lazy: it hides \
-             the mount while the device stays in use."
-        ),
-    );
+    let finding =
+        Finding::new(format!("{} cannot be unmounted, because it is in use.", case.path()), advice);
     Some(
         finding
             .detail(holders)
@@ -79,10 +97,14 @@ fn removed_while_mounted(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         format!("The plugin tried to remove {}, where something is still mounted.", case.path()),
-        "Delete nothing in the directory, because that deletes the volume's data. The plugin took \
-         it for unmounted, or unmounted only one of several mounts on it. Once no workload uses \
-         that path, unmount it manually, without --lazy or --force, until findmnt shows nothing \
-         there; the next attempt then succeeds.",
+        remedy![
+            show_mounts(
+                "Delete nothing in the directory, because that deletes the volume's data. See what \
+                 is mounted there.",
+                &case.path_argument()
+            ),
+            unmount_by_hand(&case.path_argument()),
+        ],
     );
     Some(finding.detail(case.said(Sign::Busy)))
 }

@@ -5,6 +5,7 @@
 //! - **Fix:** Move them somewhere safe; the next attempt succeeds.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::move_files_away;
 use crate::csi::OperationKind;
 use crate::input::facts::Content;
 
@@ -32,9 +33,7 @@ fn target_not_empty(case: &Case) -> Option<Finding> {
             "Nothing is mounted at {} any more, but files in that directory keep it from being removed.",
             case.path()
         ),
-        "The files were written to the node's own disk while the volume was not mounted there, \
-         and may be the only copy. Check with findmnt that nothing is mounted, and move them \
-         somewhere safe; the next attempt then succeeds.",
+        move_files_away(case),
     );
     let is_loose = said.is_none() && !has_unmounted;
     Some(finding.confirmed_if(has_files && said.is_some()).detail(said).only_possible_if(is_loose))

@@ -97,11 +97,17 @@ fn finding(case: &Case, fault: &Step, option: Option<&str>, said: Option<String>
         } else {
             format!("The {} filesystem does not accept {what}.", case.fs_type())
         },
-        format!(
-            "Correct or remove it in the {}. If it is not there, the driver adds it. If it is valid \
-             elsewhere, this node's kernel or the server may be too old or too new to support it.",
-            case.orchestrator().mount_options_setting
-        ),
+        remedy![
+            (case.orchestrator().change_mount_options)(&format!(
+                "correct or remove {}",
+                option.unwrap_or("it")
+            )),
+            inspect(
+                "Correct it where new volumes get it too, such as the StorageClass. If it is not \
+                 there, the driver adds it. If it is valid elsewhere, this node's kernel or the \
+                 server may be too old or too new to support it."
+            ),
+        ],
     );
     finding.detail(said).confirmed_if(case.is_attested(Sign::BadOption))
 }

@@ -34,6 +34,34 @@ fn second_path<'a>(case: &Case<'a>) -> Option<&'a Disk> {
     disks.iter().find(|other| other.id == disk.id && other.name != disk.name)
 }
 
+fn new_uuid(case: &Case) -> Irreversible {
+    const TELL_APART: &str = "First tell a copy from a second path, because two mounts of one disk \
+         corrupt it. Compare the two devices that have this UUID. Unless they and the provider show \
+         two different disks, stop here and find out why it is attached twice.";
+    let compare = sh!("lsblk -o NAME,UUID,WWN,SERIAL,MOUNTPOINT; losetup -l");
+    let device = case.device_argument();
+    Irreversible {
+        protect: change("Snapshot the volume at the provider."),
+        prepare: Remedy::default(),
+        check: inspect(TELL_APART).run(compare.clone()),
+        text:
+            "Only for a copy: mount it once to replay its log, and give it a new UUID. Never run \
+               xfs_repair -L for this, as it discards the latest writes. To leave the copy as it \
+               is, add nouuid to this volume's own mount options instead."
+                .into(),
+        command: Some(sh!(
+            r#"dir=$(mktemp -d) && mount -t xfs -o nouuid {} "$dir" && umount "$dir" && xfs_admin -U generate {}"#,
+            device,
+            device
+        )),
+        afterwards: Remedy::default(),
+        otherwise: inspect(format!(
+            "{TELL_APART} Only for a copy, add nouuid to this volume's own mount options."
+        ))
+        .run(compare),
+    }
+}
+
 /// XFS's refusal is all that keeps one disk from being mounted twice. Ids that differ do not prove a
 /// copy, as one disk can come by two transports, so the reader always checks.
 fn duplicate_uuid(case: &Case) -> Option<Finding> {
@@ -45,29 +73,23 @@ fn duplicate_uuid(case: &Case) -> Option<Finding> {
     let finding = match second_path(case) {
         Some(other) => Finding::new(
             format!("{summary} The node has a second path to the same disk."),
-            "Do not get past this check with a mount option or a new UUID: two mounts of one disk \
-             corrupt it. Find the other mount with `lsblk -o NAME,WWN,SERIAL,MOUNTPOINT`, and \
-             leave it while a workload uses it. Check that no two volumes name this disk, and \
-             that the driver mounts a multipath device instead of single paths.",
+            remedy![
+                inspect(
+                    "Do not get past this check with a mount option or a new UUID: two mounts of \
+                     one disk corrupt it. Find the other mount, and leave it while a workload uses it."
+                )
+                .run(sh!("lsblk -o NAME,WWN,SERIAL,MOUNTPOINT")),
+                change(
+                    "Make sure that no two volumes name this disk, and that the driver mounts a \
+                     multipath device instead of single paths."
+                ),
+            ],
         )
         .detail(format!("/dev/{} has the same WWID or serial number.", other.name)),
-        None => {
-            let device = argument(case.device_path().unwrap_or_default(), "DEVICE");
-            Finding::new(
-                format!("{summary} It is either a copy of that one, or a second path to its disk."),
-                format!(
-                    "First tell a copy from a second path, because two mounts of one disk \
-                     corrupt it. Compare the two devices in `lsblk -o \
-                     NAME,UUID,WWN,SERIAL,MOUNTPOINT`, or in `losetup -l` or rbd showmapped. \
-                     Unless they and the provider show two different disks, stop here and find out \
-                     why it is attached twice. Only for a copy, add nouuid to this volume's own \
-                     mount options. Or snapshot the copy, mount it once to replay its log, and \
-                     give it a new UUID: `dir=$(mktemp -d) && mount -t xfs -o nouuid {device} $dir \
-                     && umount $dir && xfs_admin -U generate {device}`. Never run xfs_repair -L \
-                     for this: it discards the latest writes."
-                ),
-            )
-        }
+        None => Finding::new(
+            format!("{summary} It is either a copy of that one, or a second path to its disk."),
+            new_uuid(case),
+        ),
     };
     Some(finding.confirmed_if(case.is_attested(Sign::DuplicateUuid)))
 }

@@ -5,7 +5,7 @@
 //! - **Fix:** [Snapshot and repair it](#repairing-a-filesystem), or restore a backup to a new volume.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::advice::check_filesystem;
+use crate::causes::shared::advice::repair_filesystem;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
@@ -38,10 +38,10 @@ fn filesystem_corrupt_in_use(volume: &InUse) -> Option<Finding> {
             "The filesystem on {} has detected corruption, but is still running.",
             volume.device()
         ),
-        format!(
-            "Snapshot the volume. Then stop the workload, and check the filesystem before the \
-             damage spreads. {}",
-            check_filesystem(&volume.watched.mount.fstype)
+        repair_filesystem(
+            &volume.watched.mount.fstype,
+            &volume.device_argument(),
+            change("Stop the workload before the damage spreads, and keep its disk attached."),
         ),
     );
     Some(finding.detail(logged(&line.first)).of_kind(Kind::Warning))
@@ -61,9 +61,12 @@ fn filesystem_corrupt(case: &Case) -> Option<Finding> {
             "The filesystem on {} is damaged, and was not repaired automatically.",
             case.device()
         ),
-        format!(
-            "Snapshot the volume first, and do not format it. {}",
-            check_filesystem(case.fs_type())
+        repair_filesystem(
+            case.fs_type(),
+            &case.device_argument(),
+            change(
+                "Stop the workload, so that the plugin stays off the device, and keep its disk attached.",
+            ),
         ),
     );
     // A device that cannot be read looks damaged too, and a repair would then do harm.

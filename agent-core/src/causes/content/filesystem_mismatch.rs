@@ -5,7 +5,6 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::content::if_stopped_by_content;
-use crate::input::orchestrator::Orchestrator;
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::Failed(filesystem_mismatch))],
@@ -31,22 +30,31 @@ fn filesystem_mismatch(case: &Case) -> Option<Finding> {
     if (fits && complaint.is_none()) || (is_layer && !case.mount_failed()) {
         return None;
     }
+    let is_named =
+        case.error().about(Sign::OtherFormat).any(|named| named.eq_ignore_ascii_case(found));
+    let orchestrator = case.orchestrator();
     let remedy = match is_layer {
-        _ if found == "swap" => "Check that this is the right disk.".to_owned(),
+        _ if found == "swap" => inspect("Check that this is the right disk.").into(),
         true if found.starts_with("crypto_") => {
-            "The volume is encrypted: configure the driver to unlock it before mounting.".to_owned()
+            change("The volume is encrypted: configure the driver to unlock it before mounting.")
+                .into()
         }
-        true => {
+        true => change(
             "The device is a member of an LVM group, a RAID array or a pool. Make sure that it is \
              the right disk, and that no other node has it active. Then activate that, and mount \
-             its volume instead."
-                .to_owned()
-        }
-        false => {
-            let Orchestrator { fs_type_setting, how_to_change_volume, .. } = case.orchestrator();
-            format!("The {fs_type_setting} has to be {found}: {how_to_change_volume}")
-        }
+             its volume instead.",
+        )
+        .into(),
+        false if fits => (orchestrator.redefine_volume)(&format!(
+            "correct the parameter that asks for something other than plain {found}, such as encryption"
+        )),
+        false => (orchestrator.redefine_volume)(&format!(
+            "set the {} to {found}",
+            orchestrator.fs_type_setting
+        )),
     };
+    let has_data = inspect("The device contains data: do not format it. See what is on it.")
+        .run(sh!("blkid -p {}", case.device_argument()));
     let request = match is_asked_for {
         _ if wanted == found => "has a parameter that requests another type".to_owned(),
         true => format!("is to be mounted as {wanted}"),
@@ -54,12 +62,12 @@ fn filesystem_mismatch(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("{} has {found} on it, but the volume {request}.", capitalised(&case.device())),
-        format!("The device contains data: do not format it. {remedy}"),
+        remedy![has_data, remedy],
     );
     if_stopped_by_content(
         case,
         Some(&probe),
-        finding.detail(complaint).confirmed_if(is_asked_for && probe.is_sure(case)),
+        finding.detail(complaint).confirmed_if((is_asked_for || is_named) && probe.is_sure(case)),
     )
 }
 

@@ -7,6 +7,7 @@
 //!   the device, or find out why the plugin treats it as blank.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::read_test;
 use crate::causes::shared::probe::is_on;
 
 pub const CAUSE: Definition = Definition {
@@ -34,17 +35,36 @@ fn format_attempted(case: &Case) -> Option<Finding> {
     };
     let is_mounted = case.block().is_some_and(|block| !block.mounted_at.is_empty());
     let had_data = is_mounted || case.mounts.had_filesystem_by(case.operation, case.now);
-    let (what, advice) = match (had_data, &unread) {
+    let is_copy = case.claim.is_some_and(|(_, volume)| volume.is_copy);
+    let (what, advice) = match (had_data || is_copy, &unread) {
         (true, _) => (
-            "which this node has mounted before",
-            "The volume has data, and the next attempt may succeed in formatting it. Stop the \
-             workload now, to prevent further attempts, and snapshot the volume. Then find out \
-             why the plugin treats it as blank.",
+            if had_data {
+                "which this node has mounted before"
+            } else {
+                "whose claim is a clone or a restore"
+            },
+            remedy![
+                change(
+                    "The volume has data, and the next attempt may succeed in formatting it. Stop \
+                     the workload now, to prevent further attempts."
+                ),
+                change("Snapshot the volume."),
+                inspect("Find out why the plugin treats it as blank.")
+                    .run(sh!("blkid -p {}", case.device_argument())),
+            ],
         ),
         (false, Some(_)) => (
             "which it could not read",
-            "If the volume is not new, stop the workload now: the next attempt may succeed in formatting it. \
-             Snapshot it, and fix the device before you start the workload again.",
+            remedy![
+                change(
+                    "If the volume is not new, stop the workload now: the next attempt may succeed in formatting it."
+                ),
+                change("Snapshot the volume, and fix the device."),
+                read_test(
+                    "Start the workload again only once the device reads without errors.",
+                    &case.device_argument()
+                ),
+            ],
         ),
         (false, None) => return None,
     };
@@ -56,7 +76,7 @@ fn format_attempted(case: &Case) -> Option<Finding> {
     Some(
         Finding::new(summary, advice)
             .detail(unread)
-            .confirmed_if(had_data && mkfs.is_surely_the_calls()),
+            .confirmed_if((had_data || is_copy) && mkfs.is_surely_the_calls()),
     )
 }
 

@@ -22,15 +22,19 @@ fn format_failed(case: &Case) -> Option<Finding> {
     if let Some(Ending::Killed(_)) = mkfs.ending() {
         return Some(Finding::new(
             format!("{name} {ending} after {} on {device}.", format_duration(mkfs.took(case.now))),
-            "If the plugin has a time limit for formatting, raise it, or find out why the device is slow. \
-             The volume may be half formatted.",
+            remedy![
+                inspect("Find out why the device is slow. The volume may be half formatted."),
+                change_plugin("If the plugin has a time limit for formatting, raise it."),
+            ],
         ));
     }
     let finding = Finding::new(
         format!("{name} {ending} on {device}."),
-        "Its output is in this event's steps. Check the options that the driver passes to it, \
-         which often come from the volume's parameters. If it found existing data, find out \
-         whose data it is before you do anything else.",
+        remedy![
+            inspect("Its output is in this event's steps. If it found existing data, find out whose data it is before you do anything else.")
+                .run(sh!("wipefs --no-act {}", case.device_argument())),
+            change("Correct the options that the driver passes to it, which often come from the volume's parameters."),
+        ],
     );
     Some(finding.lead(case.telling_line()))
 }

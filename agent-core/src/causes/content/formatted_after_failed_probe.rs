@@ -2,8 +2,9 @@
 //! missing filesystem), the plugin treated the device as blank, and mkfs succeeded. The incident stays open for an hour. It is
 //! `confirmed` only if both steps certainly belong to this call and the agent lost no trace records.
 //!
-//! It is also given when a plugin formats a volume that this agent has seen mounted before, as happens when the superblock is damaged.
-//! That is only `likely`, because the volume may have been wiped on purpose. Inline volumes are exempt.
+//! It is also given when a plugin formats a volume that should have had data. For a claim that is a clone or a restore, that is
+//! `confirmed`. It is `likely` if blkid had just found a filesystem there, if this agent has seen the volume mounted, or if an
+//! earlier pod had the claim, because the volume may have been wiped on purpose or never used. Inline volumes are exempt.
 //!
 //! - **Confirm:** The filesystem's creation time (`dumpe2fs -h DEVICE`) matches the event's time, although the volume is older.
 //! - **Fix:** If it is only `likely`, first check that the device is this volume's, and whether its data is still there. If data
@@ -52,37 +53,73 @@ fn formatted_after_failed_probe(case: &Case) -> Option<Finding> {
         mkfs.name()
     );
     let is_sure = probe.is_surely_the_calls() && mkfs.is_surely_the_calls() && !case.incomplete;
-    let first = if is_sure {
-        "If the volume was not new, stop its workload now so that nothing more is \
-             written, and snapshot it. Restore a backup to a new volume, and keep this one."
-    } else {
-        "The evidence is not certain: check that this device is the volume's, and whether its data is still there."
+    let first = match is_sure {
+        true => "If the volume was not new, stop its workload now so that nothing more is written.",
+        false => {
+            "The evidence is not certain: check that this device is the volume's, and whether its \
+             data is still there. If not, stop its workload now."
+        }
     };
-    let advice = format!(
-        "{first} Report to the driver's maintainers that it formats a device that it could not probe."
-    );
-    Some(Finding::new(summary, advice).detail(detail).confirmed_if(is_sure))
+    let remedy = remedy![
+        restore(first),
+        report_to_maintainers("it formats a device that it could not probe")
+    ];
+    Some(Finding::new(summary, remedy).detail(detail).confirmed_if(is_sure))
 }
 
-/// A disk whose superblock is damaged looks blank. So does one that was wiped on purpose, or a new
-/// volume with an old id, and so this is never confirmed.
+fn restore(first: &str) -> Remedy {
+    remedy![
+        change(first),
+        change("Snapshot the volume, and keep it."),
+        change("Restore a backup to a new volume."),
+    ]
+}
+
+/// Why the volume should have had a filesystem, and whether that is sure. A disk that was wiped on
+/// purpose looks the same as one that is damaged, and an earlier pod may never have started.
+fn earlier_data(case: &Case, mkfs: &Step, device: &str) -> Option<(String, bool)> {
+    let is_before =
+        |step: &&Step| step.is(Role::Probe) && step.id < mkfs.id && is_on(case, step, device);
+    let probed = case.steps.iter().rfind(is_before).map(|probe| Probe::read(case, probe).content);
+    match (case.claim, probed) {
+        (Some((_, volume)), _) if volume.is_copy => {
+            Some(("its claim is a clone or a restore".into(), true))
+        }
+        _ if case.mounts.had_filesystem_by(case.operation, mkfs.began) => {
+            Some(("this node has mounted a filesystem from this volume before".into(), false))
+        }
+        (_, Some(Probed::Filesystem(found))) => {
+            Some((format!("its probe had just found {found} there"), false))
+        }
+        (Some((pod, volume)), _) if volume.had_pod_before(pod) => {
+            Some(("an earlier pod has had its claim".into(), false))
+        }
+        _ => None,
+    }
+}
+
 fn formatted_again(case: &Case) -> Option<Finding> {
     let mkfs = case.steps.iter().rfind(|step| step.is(Role::Format) && step.succeeded())?;
-    let is_loss = mkfs.is_surely_the_calls()
-        && !case.operation.request.inline
-        && case.mounts.had_filesystem_by(case.operation, mkfs.began);
-    let device = mkfs.action.devices().next().filter(|_| is_loss)?;
+    if !mkfs.is_surely_the_calls() || case.operation.request.inline {
+        return None;
+    }
+    let device = mkfs.action.devices().next()?;
+    let (reason, is_sure) = earlier_data(case, mkfs, device)?;
     let summary = format!(
-        "The plugin formatted {} with {}, although this node has mounted a filesystem from this \
-         volume before. Any data on it has been overwritten.",
+        "The plugin formatted {} with {}, although {reason}. Any data on it has been overwritten.",
         case.facts.real_path(device),
         mkfs.name()
     );
-    let advice = "If the volume was wiped or created again on purpose, do nothing. Otherwise stop \
-        its workload now so that nothing more is written, and snapshot it. Restore a backup to a \
-        new volume, and keep this one. A disk looks blank to a driver when its first blocks are \
-        damaged.";
-    Some(Finding::new(summary, advice))
+    let remedy = remedy![
+        restore(
+            "If the volume was never used, or was wiped on purpose, do nothing. Otherwise stop its \
+             workload now so that nothing more is written."
+        ),
+        inspect(
+            "Find out why the plugin took it for blank. A disk looks so when its first blocks are damaged."
+        ),
+    ];
+    Some(Finding::new(summary, remedy).confirmed_if(is_sure))
 }
 
 #[cfg(feature = "scripted")]

@@ -39,12 +39,15 @@ fn partitioned(case: &Case) -> Option<Finding> {
     let is_probed = table.is_some() && probe.as_ref().is_some_and(|probe| probe.is_sure(case));
     let finding = Finding::new(
         format!("{} has {kind} partition table, and {attempt}.", capitalised(&case.device())),
-        format!(
-            "The data is probably in a partition: do not format this disk. Copy the data to a volume that has its \
-             filesystem on the whole disk. Or point the volume at the partition, if the driver has a parameter for \
-             that: {}",
-            case.orchestrator().how_to_change_volume
-        ),
+        remedy![
+            inspect("The data is probably in a partition: do not format this disk. See what its partitions hold.")
+                .run(sh!("lsblk -o NAME,SIZE,FSTYPE,LABEL {}", case.device_argument())),
+            change(
+                "Copy the data to a new volume that has its filesystem on the whole disk. Or, if the \
+                 driver has a parameter for a partition, set that as \"Recreating a volume's \
+                 definition\" in mountscope's manual says."
+            ),
+        ],
     )
     .detail((!partitions.is_empty()).then(|| format!("Its partitions are {}.", listed(partitions))))
     .confirmed_if(is_probed || (case.is_sure() && !partitions.is_empty()));

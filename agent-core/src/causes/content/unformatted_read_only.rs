@@ -23,9 +23,17 @@ fn unformatted_read_only(case: &Case) -> Option<Finding> {
             "{} has no filesystem, and the plugin does not format a volume that is to be mounted read-only.",
             capitalised(&case.device())
         ),
-        "If the volume should have data, leave it read-only: the wrong disk is attached, or its \
-         restore has not finished. Only if it is new, mount it read-write once (without the ro \
-         flag or a reader-only access mode), and the driver will format it.",
+        remedy![
+            inspect(
+                "If the volume should have data, leave it read-only: the wrong disk is attached, or \
+                 its restore has not finished. Compare the disk with the provider's."
+            )
+            .run(sh!("lsblk -o NAME,SIZE,SERIAL,WWN {}", case.device_argument())),
+            change(
+                "Only if it is new, mount it read-write once (without the ro flag or a reader-only \
+                 access mode), and the driver will format it."
+            ),
+        ],
     );
     if_stopped_by_content(case, Some(&probe), finding.confirmed_if(probe.is_sure(case)))
         .filter(|_| is_read_only && is_there && case.steps.last(Role::Format).is_none())

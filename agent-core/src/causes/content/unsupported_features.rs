@@ -21,33 +21,39 @@ fn unsupported_features(case: &Case) -> Option<Finding> {
     if case.failed_tool(Role::Connect).is_some() || case.steps.devices().next().is_none() {
         let finding = Finding::new(
             "The volume's image has features that this node's kernel cannot map.",
-            "Run the workload on a node with a newer kernel. Otherwise first check that nothing \
-             needs the features, as mirroring needs journaling and exclusive-lock, and some \
-             cannot be turned on again. Only then run rbd feature disable, on this image alone. \
-             For new volumes, request fewer image features.",
+            change(
+                "Run the workload on a node with a newer kernel. Otherwise first check that nothing \
+                 needs the features, as mirroring needs journaling and exclusive-lock, and some \
+                 cannot be turned on again. Only then run rbd feature disable, on this image alone. \
+                 For new volumes, request fewer image features.",
+            ),
         );
         return Some(finding.detail(said));
     }
     let (reason, advice) = match case.steps.last(Role::Format).is_some_and(Step::succeeded) {
         _ if case.logged(Sign::UnknownFeatures).is_none() && !case.mount_failed() => (
             " The filesystem tools are too old for these features.",
-            format!(
-                "Do not format or repair the volume. {SPARE_THE_PLUGIN} Use a plugin image, \
-                 or node, with filesystem tools as new as those that made the filesystem."
+            change_plugin(
+                "Do not format or repair the volume. Use a plugin image, or node, with filesystem \
+                 tools as new as those that made the filesystem.",
             ),
         ),
         true => (
             " The plugin's mkfs is newer than the kernel.",
-            "Run the workload on a node with a newer kernel, or make the driver pass mkfs options \
-             that disable the new features. Those apply only to a new volume: replace this one \
-             only if it never held data."
-                .to_owned(),
+            change(
+                "Run the workload on a node with a newer kernel, or make the driver pass mkfs options \
+                 that disable the new features. Those apply only to a new volume: replace this one \
+                 only if it never held data.",
+            )
+            .into(),
         ),
         false => (
             "",
-            "Do not format or repair the volume. Run the workload on a node with a kernel as new \
-             as the one that made or last used the filesystem."
-                .to_owned(),
+            change(
+                "Do not format or repair the volume. Run the workload on a node with a kernel like \
+                 the one that made or last used the filesystem.",
+            )
+            .into(),
         ),
     };
     let summary = format!(

@@ -12,7 +12,7 @@
 //!   `dmsetup resume NAME` on a suspended device only if the snapshot or resize that suspended it is no longer running.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::holders::users;
+use crate::causes::shared::holders::{show_holders, users};
 use crate::evidence::tools::Tool;
 use crate::input::facts::Block;
 
@@ -30,14 +30,61 @@ fn still_open(case: &Case) -> Option<Finding> {
         is_known && !step.unmounts() && !["rm", "rmdir"].contains(&step.name())
     };
     let fault = case.fault.filter(closes).filter(|_| case.operation.kind.unmounts())?;
+    let device = match case.device_path() {
+        Some(_) => case.device_argument(),
+        None => argument(&case.operation.volume.names.device, "DEVICE"),
+    };
     let finding = Finding::new(
         format!("{} cannot release the volume's device, because it is still open.", fault.name()),
-        "Do not force it, because unwritten data can be lost. Find what has it open: lsblk shows \
-         what is stacked on it, `fuser -v DEVICE` a process, and `grep -l DEVICE \
-         /proc/*/mountinfo` a container that has kept a copy of the mount. That may be a healthy \
-         workload, so have its owner release the device; the next attempt then succeeds.",
+        remedy![
+            inspect(
+                "Do not force it, because unwritten data can be lost. Find what has it open: a device \
+                 that is stacked on it, a process, or a container that has kept a copy of the mount."
+            )
+            .run(sh!("lsblk {}; fuser -v {}; grep -lsw {} /proc/[0-9]*/mountinfo", device, device, device)),
+            change("That may be a healthy workload, so have its owner release the device."),
+        ],
     );
     case.printed(Sign::Busy).map(|said| finding.detail(said))
+}
+
+fn release(case: &Case) -> Remedy {
+    let device = case.device_argument();
+    match case.block() {
+        Some(Block { multipath: Some((map, _)), .. }) => remedy![
+            inspect(
+                "multipath has claimed the device, and has one path to it now. First check at the \
+                 storage how many paths the volume should have. If more, restore them, make the \
+                 driver mount the multipath device, and stop here."
+            )
+            .run(sh!("multipath -ll {}", argument(map, "MAP"))),
+            change(
+                "Only if it should have just one, and nothing uses the map, blacklist this disk's \
+                 WWID alone in multipath.conf. A wider entry ends other volumes' failover."
+            ),
+            change("Remove the map.").run(sh!("multipath -f {}", argument(map, "MAP"))),
+        ],
+        Some(block) if !block.claimed_by.is_empty() => remedy![
+            inspect("See what is stacked on the device, and leave whatever is mounted or open.")
+                .run(sh!("lsblk {}", device)),
+            change(
+                "If the node has activated an LVM volume or a RAID array inside the volume and \
+                 nothing uses it, deactivate that one by name, and filter out this device alone in \
+                 lvm.conf or mdadm.conf."
+            ),
+        ],
+        block => {
+            let who = inspect(
+                "First find out whose process or mount uses the device: it may be a healthy \
+                 workload's, or a mkfs or fsck that must finish.",
+            )
+            .run(sh!("lsblk {}", device));
+            remedy![
+                show_holders(who, block.map_or(&[], |block| &block.opened_by)),
+                change("Have its owner release the device."),
+            ]
+        }
+    }
 }
 
 fn device_busy(case: &Case) -> Option<Finding> {
@@ -49,13 +96,18 @@ fn device_busy(case: &Case) -> Option<Finding> {
         return None;
     }
     let device = capitalised(&case.device());
-    if case.block().is_some_and(|block| block.suspended) {
+    if let Some(block) = case.block().filter(|block| block.suspended) {
         let finding = Finding::new(
             format!(
                 "{device} is a device-mapper device that is suspended, and cannot be mounted until it is resumed."
             ),
-            "Find out what suspended it, and let a snapshot or a resize that is still running \
-             finish. Only if that was interrupted, run dmsetup resume on this device.",
+            remedy![
+                inspect(
+                    "Find out what suspended it, and let a snapshot or a resize that is still running finish."
+                ),
+                change("Only if that was interrupted, resume the device.")
+                    .run(sh!("dmsetup resume {}", argument(&block.map, "MAP"))),
+            ],
         );
         return Some(finding.confirmed_if(case.is_sure()));
     }
@@ -65,11 +117,15 @@ fn device_busy(case: &Case) -> Option<Finding> {
                 "{device} is one of {paths} paths of the multipath device {map}. The plugin used \
                  this single path instead of the multipath device."
             ),
-            format!(
-                "Do not remove the multipath device, because the volume's failover depends on \
-                 it. {SPARE_THE_PLUGIN} Make the plugin mount /dev/mapper/{map}: enable the \
-                 driver's multipath support, and mount the node's /dev into its container."
-            ),
+            remedy![
+                inspect(
+                    "Do not remove the multipath device, because the volume's failover depends on it."
+                ),
+                change_plugin(format!(
+                    "Make the plugin mount /dev/mapper/{map}: enable the driver's multipath \
+                     support, and mount the node's /dev into its container."
+                )),
+            ],
         );
         return Some(finding.confirmed_if(case.is_sure()));
     }
@@ -87,28 +143,7 @@ fn device_busy(case: &Case) -> Option<Finding> {
     });
     let finding = Finding::new(
         format!("{device} is in exclusive use by something else on the node."),
-        match case.block() {
-            Some(Block { multipath: Some((map, _)), .. }) => format!(
-                "multipath has claimed the device, and has one path to it now. First check at the \
-                 storage how many paths the volume should have. If more, restore them, and make \
-                 the driver mount the multipath device. Only if it should have just one, and \
-                 nothing uses the map, blacklist this disk's WWID alone in multipath.conf and run \
-                 `multipath -f {}`. A wider entry ends other volumes' failover.",
-                argument(map, "MAP")
-            ),
-            Some(block) if !block.claimed_by.is_empty() => {
-                "Run lsblk to see what is stacked on the device, and leave whatever is mounted or \
-                 open. If the node has activated an LVM volume or a RAID array inside the volume \
-                 and nothing uses it, deactivate that one by name, and filter out this device \
-                 alone in lvm.conf or mdadm.conf."
-                    .to_owned()
-            }
-            _ => "First find out whose process or mount uses the device: it may be a healthy \
-                workload's, or a mkfs or fsck that must finish. If lsblk shows a multipath device \
-                on top, the driver should probably mount that instead. Otherwise have the owner \
-                release the device."
-                .to_owned(),
-        },
+        release(case),
     );
     let unseen = "No device-mapper device or process is using it now; it may be mounted in \
                   another mount namespace.";

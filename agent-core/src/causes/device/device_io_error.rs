@@ -5,6 +5,7 @@
 //!   Do not format or repair it until it reads cleanly.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::read_test;
 use crate::causes::shared::in_use::IO_ERRORS;
 use crate::input::facts::Outage;
 use crate::volumes::health::{Trouble, Watched};
@@ -52,9 +53,13 @@ fn device_io_error_in_use(volume: &InUse) -> Option<Finding> {
     let first = first.map(|sentence| sentence.replace(&format!("First {IO_ERRORS}. "), ""));
     let finding = Finding::new(
         format!("{} returns I/O errors while the volume is in use.", volume.device()),
-        format!(
-            "{remedy}. Writes that failed are lost: check the workload's data, and do not repair the filesystem until the errors have stopped."
-        ),
+        remedy![
+            remedy,
+            inspect(
+                "Writes that failed are lost: check the workload's data, and do not repair the \
+                 filesystem until the errors have stopped."
+            ),
+        ],
     );
     if line.is_none() && !is_offline {
         return None;
@@ -85,9 +90,17 @@ fn device_io_error(case: &Case) -> Option<Finding> {
     let said = from_block_layer.map(|line| logged(line)).or(said);
     let finding = Finding::new(
         format!("{} returns I/O errors.", capitalised(&case.device())),
-        "The fault is below the filesystem: check the volume's health at the provider, and any \
-         multipath, iSCSI or device-mapper layer under it. Do not format or repair it until it reads \
-         without errors.",
+        remedy![
+            inspect("The fault is below the filesystem. See the layers under it.")
+                .run(sh!("lsblk -s {}", case.device_argument())),
+            change(
+                "Restore the volume at the provider, or the multipath, iSCSI or device-mapper layer that fails."
+            ),
+            read_test(
+                "Do not format or repair it until it reads without errors.",
+                &case.device_argument()
+            ),
+        ],
     );
     if said.is_none() && !case.failed_with(&[Errno::EIO]) {
         return None;

@@ -1,5 +1,6 @@
 //! The device's path does not resolve for the plugin, or the plugin cannot find the disk with the request's LUN, WWN or serial
-//! number. The summary lists the disks that the node has. For a [mounted volume](#while-mounted), the disk was removed.
+//! number. The summary lists the node's disks, or says that only the plugin lacks the device.
+//! For a [mounted volume](#while-mounted), the disk was removed.
 //!
 //! - **Confirm:** `lsblk` on the node; `ls -l` on the path, on the node and in the plugin's container.
 //! - **Fix:** If the node has no such disk, check the attachment at the provider. If it has the disk but not the symlink, check
@@ -7,10 +8,10 @@
 //!   container needs the node's `/dev`; that [changes the plugin](#changing-the-plugin).
 
 use crate::causes::prelude::*;
-use crate::causes::shared::advice::activate_logical_volume;
-use crate::causes::shared::in_use::RESTART;
+use crate::causes::shared::advice::{activate_logical_volume, remount, unmount_by_hand};
 use crate::causes::shared::layers::unmapped_paths;
 use crate::causes::shared::modules::{control_device, wanted_module};
+use crate::causes::shared::views::device_difference;
 use crate::evidence::Evidence;
 use crate::input::facts::{Disk, Outage};
 use crate::paths::logical_volume;
@@ -34,7 +35,7 @@ const MAX_DISKS: usize = 8;
 fn device_missing_in_use(volume: &InUse) -> Option<Finding> {
     let block = volume.watched.block.as_ref();
     let is_gone = volume.facts.is_absent(&volume.watched.mount.device)
-        || block.is_some_and(|block| block.outage == Some(Outage::Removed));
+        || block.is_some_and(|block| block.outage == Some(Outage::Removed) || block.bytes == 0);
     if !is_gone {
         return None;
     }
@@ -43,10 +44,12 @@ fn device_missing_in_use(volume: &InUse) -> Option<Finding> {
             "The disk under {} was removed from this node while the volume was mounted.",
             volume.device()
         ),
-        format!(
-            "Find out at the provider what detached it. The mount does not recover even if the \
-             disk comes back: {RESTART}."
-        ),
+        remedy![
+            inspect(
+                "Find out at the provider what detached it. The mount does not recover even if the disk comes back."
+            ),
+            remount(),
+        ],
     );
     Some(finding.confirmed_if(true))
 }
@@ -58,11 +61,10 @@ fn control_device_missing(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         format!("The kernel module {module} is loaded, but {path} does not exist for the plugin."),
-        format!(
-            "{SPARE_THE_PLUGIN} Mount the node's /dev, or at least {path}, into the plugin's \
-             container. If the module was loaded after the plugin started, restarting the plugin \
-             is enough."
-        ),
+        change_plugin(format!(
+            "Mount the node's /dev, or at least {path}, into the plugin's container. If the module \
+             was loaded after the plugin started, restarting the plugin is enough."
+        )),
     );
     Some(finding.detail(said))
 }
@@ -84,22 +86,44 @@ fn disks_present(case: &Case) -> Option<String> {
     })
 }
 
-fn find_the_disk() -> String {
-    format!(
-        "Check with the storage provider that the volume is attached or mapped to this node, \
-         and look for it with lsblk. If the disk is there but its symlink is missing, check the \
-         udev rules and run `udevadm trigger --name-match=DEVICE`. If the node has both, the \
-         plugin's container needs the node's /dev. {SPARE_THE_PLUGIN}"
-    )
+/// `arrived` is the node's disk that has the volume's id.
+fn find_the_disk(arrived: Option<&Disk>) -> Remedy {
+    let make_links = |disk: &str| {
+        change("If the disk is there and its symlink is not, have udev make its links again.")
+            .run(sh!("udevadm trigger --settle --name-match={}", argument(disk, "DISK")))
+    };
+    match arrived {
+        Some(disk) => remedy![
+            make_links(&format!("/dev/{}", disk.name)),
+            share_devices("If the node has the link, ")
+        ],
+        None => remedy![
+            inspect("Look for the volume's disk on the node.")
+                .run(sh!("lsblk -o NAME,SIZE,SERIAL,WWN,HCTL")),
+            change(
+                "If it is not there, attach or map the volume to this node at the provider. If it is \
+                 there without its symlink, check the node's udev rules."
+            ),
+        ],
+    }
+}
+
+fn share_devices(condition: &str) -> Remedy {
+    change_plugin(capitalised(&format!(
+        "{condition}mount the node's /dev into the plugin's container."
+    )))
+}
+
+fn arrived<'a>(case: &Case<'a>) -> Option<&'a Disk> {
+    let names = || case.request.clues.iter().map(|clue| &**clue).chain([&*case.request.volume_id]);
+    case.facts.disks.iter().flatten().find(|disk| names().any(|name| disk.answers_to(name)))
 }
 
 /// The plugin got no further than an iSCSI login, which has not brought the volume's LUN.
 fn logged_in_to_nothing(case: &Case) -> Option<String> {
-    let logs_in =
-        |step: &&Step| step.action.args().iter().any(|arg| ["--login", "-l"].contains(&&**arg));
     let last = case.steps.iter().rfind(|step| !step.is(Role::Query) && !step.is(Role::Wrapper));
     let login =
-        last.filter(|step| step.name() == "iscsiadm" && step.succeeded()).filter(logs_in)?;
+        last.filter(|step| step.name() == "iscsiadm" && step.succeeded() && step.makes_session())?;
     let target = login.action.operands().find(|arg| arg.contains("iqn."));
     let is_the_lun = |disk: &Disk| {
         !disk.target.is_empty()
@@ -108,7 +132,8 @@ fn logged_in_to_nothing(case: &Case) -> Option<String> {
     };
     let is_absent = !case.facts.disks.as_ref()?.iter().any(is_the_lun);
     is_absent.then(|| {
-        "The iSCSI login succeeded, but the target does not export the LUN to this node.".to_owned()
+        "The iSCSI login succeeded, and no such disk of that target has appeared on the node."
+            .to_owned()
     })
 }
 
@@ -121,13 +146,11 @@ fn disk_not_found(case: &Case) -> Option<Finding> {
         .or(by_step
             .map(|step| format!("The plugin ran {} with an empty device path.", step.name())))
         .or_else(|| logged_in_to_nothing(case))?;
-    let names = || case.request.clues.iter().map(|clue| &**clue).chain([&*case.request.volume_id]);
-    let arrived =
-        case.facts.disks.iter().flatten().find(|disk| names().any(|name| disk.answers_to(name)));
+    let arrived = arrived(case);
     let lun = case.request.lun.map(|lun| format!(" at LUN {lun}")).unwrap_or_default();
     let finding = Finding::new(
         format!("The plugin cannot find the volume's disk{lun} on this node."),
-        find_the_disk(),
+        find_the_disk(arrived),
     )
     .detail(
         arrived
@@ -152,9 +175,11 @@ fn needed_for_unmount(case: &Case) -> Option<Finding> {
             "The volume is mounted from {path}, which no longer exists for the plugin. The \
              plugin refuses to unmount without that device."
         ),
-        "If lsblk does not show the disk, find out at the provider what detached it. Once no \
-         workload uses that path, unmount it manually, without --lazy or --force; the next \
-         attempt then usually succeeds.",
+        remedy![
+            inspect("If the node lacks the disk, find out at the provider what detached it.")
+                .run(sh!("lsblk")),
+            unmount_by_hand(&case.path_argument()),
+        ],
     );
     Some(finding.detail(case.quoted_error()))
 }
@@ -206,20 +231,20 @@ fn device_missing(case: &Case) -> Option<Finding> {
     if !is_missing {
         return None;
     }
-    let finding = Finding::new(
-        format!("The device {path} does not exist for {}.", case.actor()),
-        match logical_volume(path) {
-            Some((group, volume)) if !volume.starts_with(char::is_numeric) => format!(
-                "If lvs lists it, it is a logical volume. {} If not, it is a disk. {}",
-                activate_logical_volume(&format!("{group}/{volume}")),
-                find_the_disk()
+    let difference = device_difference(case, path);
+    let remedy = match logical_volume(path) {
+        _ if difference.is_some() => share_devices(""),
+        Some((group, volume)) if !volume.starts_with(char::is_numeric) => remedy![
+            inspect(
+                "If the node has no logical volume of that name, check the disk at the provider and stop here."
             ),
-            _ => find_the_disk(),
-        },
-    );
+            activate_logical_volume(&format!("{group}/{volume}")),
+        ],
+        _ => find_the_disk(arrived(case)),
+    };
     Some(
-        finding
-            .detail(disks_present(case))
+        Finding::new(format!("The device {path} does not exist for {}.", case.actor()), remedy)
+            .detail(difference.or_else(|| disks_present(case)))
             .confirmed_if(is_absent && witness.is_some_and(Step::is_surely_the_calls))
             .only_possible_if(is_loose || !unmapped_paths(case).is_empty()),
     )

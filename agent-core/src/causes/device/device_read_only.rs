@@ -1,21 +1,65 @@
-//! The device is write-protected, and a format, a repair or the mount had to write.
+//! The device is write-protected, and a format, a repair or the mount had to write. Or the plugin answered OK for a volume that
+//! was to be writable: mount(8) falls back to a read-only mount of such a device.
 //!
 //! - **Confirm:** `blockdev --getro DEVICE` prints 1, or `drbdadm status` shows that another node is primary.
 //! - **Fix:** First find out why: it may be a snapshot or a replica, or another node may be writing to it. Only if not, attach
 //!   it read-write. Otherwise mount it read-only. With a dirty journal that takes `norecovery`, and files can then be out of
 //!   date or look damaged.
 
+use crate::calls::operations::Source;
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::remount;
+use crate::csi::OperationKind;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
         // A replica is read-only while another node has the volume.
         rule(Test::Failed(device_read_only)).ruled_out_by(&[Cause::VolumeLockedElsewhere]),
+        rule(Test::Succeeded(published_read_only)),
     ],
     yields_to: &[Cause::DeviceBusy],
     can_be_taught: true,
     ..DEFAULT
 };
+
+fn make_writable(device: &Argument) -> Remedy {
+    remedy![
+        inspect(
+            "First find out why it is read-only: it may be a snapshot or a replica, or another node \
+             may be writing to it."
+        )
+        .run(sh!("lsblk -s -o NAME,RO,SERIAL,WWN {}", device)),
+        change(
+            "Only if it is none of these, attach it read-write at the provider, or undo a blockdev \
+             --setro. Otherwise have the workload ask for the volume read-only."
+        ),
+    ]
+}
+
+/// A stage does not say whether a workload will write.
+fn published_read_only(case: &Case) -> Option<Finding> {
+    let mount = case.facts.for_caller.as_ref()?.iter().rfind(|mount| mount.below.is_empty())?;
+    let block = case.facts.device(&mount.device)?.block.as_ref()?;
+    let is_for_writing = match case.operation.source {
+        Source::Found => !mount.is_read_only && !case.request.block,
+        _ => !case.request.read_only,
+    };
+    let cannot_be_written = ["squashfs", "erofs", "iso9660"].contains(&&*mount.fstype);
+    if case.operation.kind != OperationKind::Publish
+        || !block.read_only
+        || !is_for_writing
+        || cannot_be_written
+    {
+        return None;
+    }
+    let device = format!("/dev/{}", block.name);
+    Some(Finding::confirmed(
+        format!(
+            "The volume was to be writable, but {device} is read-only. Every write of the workload fails."
+        ),
+        remedy![make_writable(&argument(&device, "DEVICE")), remount()],
+    ))
+}
 
 fn device_read_only(case: &Case) -> Option<Finding> {
     let has_flag = case.block()?.read_only;
@@ -37,10 +81,13 @@ fn device_read_only(case: &Case) -> Option<Finding> {
             capitalised(&case.device()),
             case.actor()
         ),
-        "First find out why it is read-only: it may be a snapshot or a replica, or another node \
-         may be writing to it. Only if it is not, attach it read-write. If it has a filesystem, \
-         you can mount it read-only instead. If that is what failed, its journal needs a replay: \
-         the mount option norecovery skips it, but then files can be out of date or look damaged.",
+        remedy![
+            make_writable(&case.device_argument()),
+            case.request.read_only.then(|| inspect(
+                "A read-only mount fails so if the journal needs a replay. The mount option \
+                 norecovery skips that, but then files can be out of date or look damaged."
+            )),
+        ],
     );
     Some(finding.confirmed_if(has_flag && case.is_sure()))
 }

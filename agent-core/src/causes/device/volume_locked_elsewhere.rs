@@ -13,9 +13,6 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-const DRBD_WITHOUT_DATA: &str = "Run drbdadm status first, because DRBD gives the same error to \
-     a node that reaches no up-to-date replica. ";
-
 fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
     // DRBD refuses a reader so while another node is primary.
     let is_drbd = case.device().contains("/dev/drbd");
@@ -26,12 +23,15 @@ fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         "The storage backend reports that another client is using the volume.",
-        format!(
-            "{}Find the other client, usually the node that ran the workload before, and make sure \
-             that it is shut down or fenced before you break its lock. Two writers corrupt the \
-             filesystem.",
-            if is_drbd { DRBD_WITHOUT_DATA } else { "" }
-        ),
+        remedy![
+            is_drbd.then(|| inspect("DRBD gives the same error to a node that reaches no up-to-date replica, so see its state first.")
+                .run(sh!("drbdadm status"))),
+            inspect("Find the other client with the backend's own tool. It is usually the node that ran the workload before."),
+            change(
+                "Make sure that it is shut down or fenced before you break its lock. Two writers \
+                 corrupt the filesystem."
+            ),
+        ],
     );
     Some(finding.detail(said))
 }

@@ -10,7 +10,10 @@ use crate::causes::shared::advice::SPARE_THE_SECRET;
 use crate::csi::{Code, Outcome};
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(empty_device_path)), rule(Test::Failed(bad_parameter))],
+    rules: &[
+        rule(Test::Failed(empty_device_path)),
+        rule(Test::Failed(bad_parameter)).doubted_by(&[Cause::FilesystemMismatch]),
+    ],
     yields_to: &[Cause::DaemonFailed],
     can_be_taught: true,
     ..DEFAULT
@@ -23,10 +26,14 @@ fn empty_device_path(case: &Case) -> Option<Finding> {
             "The plugin ran {} with an empty path for the device, and the request names no device.",
             step.name()
         ),
-        "The plugin may expect the path in the attachment's publish context, which an older \
-         version of the driver did not fill in. Stop the workload until the volume is detached, \
-         then start it to attach the volume again. If that does not help, check with lsblk that \
-         the disk is on the node.",
+        remedy![
+            change(
+                "The plugin may expect the path in the attachment's publish context, which an older \
+                 version of the driver did not fill in. Stop the workload until the volume is \
+                 detached, then start it to attach the volume again."
+            ),
+            inspect("If that does not help, check that the disk is on the node.").run(sh!("lsblk")),
+        ],
     );
     Some(finding.detail(case.telling_line()))
 }
@@ -42,12 +49,16 @@ fn bad_parameter(case: &Case) -> Option<Finding> {
     let orchestrator = case.orchestrator();
     let finding = Finding::new(
         "The plugin rejects the request, because a parameter or a secret is missing or invalid.",
-        format!(
-            "Change nothing until the error or the plugin's log names the value that is wrong. A \
-             secret's value is in {}. {SPARE_THE_SECRET} Only for a parameter that you know to be \
-             wrong: {}",
-            orchestrator.secrets_setting, orchestrator.how_to_change_volume
-        ),
+        remedy![
+            inspect(
+                "Change nothing until the error or the plugin's log names the value that is wrong."
+            ),
+            change(format!(
+                "If it is a secret's, correct it in {}. {SPARE_THE_SECRET}",
+                orchestrator.secrets_setting
+            )),
+            (orchestrator.redefine_volume)("correct that parameter"),
+        ],
     );
     let is_loose = if by_code {
         case.told(Sign::BadParameter).is_none() && !case.error().has(Sign::FaultyValue)

@@ -30,29 +30,26 @@ fn filesystem_unsupported(case: &Case) -> Option<Finding> {
     if helper.is_some() && ONLY_BY_HELPER.contains(&name) {
         return None;
     }
-    let (lack, remedy) = match helper.filter(|_| IN_KERNEL_WITH_HELPER.contains(&name)) {
-        Some(helper) => {
-            let place = where_helpers_run(case);
-            (
-                format!(" {helper} is not installed {place} either."),
-                format!("Install {helper} {place} too."),
-            )
-        }
-        None if known_filesystem(name).is_some() || module.is_some() => Default::default(),
-        None => (
-            String::new(),
+    let place = where_helpers_run(case);
+    let helper = helper.filter(|_| IN_KERNEL_WITH_HELPER.contains(&name));
+    let lack = helper.as_ref().map(|helper| format!(" {helper} is not installed {place} either."));
+    let is_known = known_filesystem(name).is_some() || module.is_some();
+    let remedy = remedy![
+        (!is_known).then(|| inspect(
             "Check the spelling of the filesystem type. A FUSE filesystem needs its mount helper \
              instead of a module."
-                .to_owned(),
+        )),
+        change(
+            "Install the kernel module on the node, or schedule the workload only on nodes that have it."
         ),
-    };
-    let advice = format!(
-        "Install the kernel module on the node and load it with modprobe, or schedule the \
-         workload only on nodes that have it. {remedy}"
+        change("Load it.").run(sh!("modprobe {}", argument(name, "MODULE"))),
+        helper.map(|helper| change_plugin(format!("Install {helper} {place} too."))),
+    ];
+    let summary = format!(
+        "This node's kernel has no support for {name}, and could not load it.{}",
+        lack.unwrap_or_default()
     );
-    let summary =
-        format!("This node's kernel has no support for {name}, and could not load it.{lack}");
-    Some(Finding::new(summary, advice.trim_end()))
+    Some(Finding::new(summary, remedy))
 }
 
 #[cfg(feature = "scripted")]

@@ -112,10 +112,10 @@ fn helper_missing(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("{} needs {program}, which is not installed {place}.", capitalised(case.actor())),
-        format!(
-            "{SPARE_THE_PLUGIN} Install the program where the plugin runs its helpers: in the \
-             plugin's image, or on the node.{other_way}"
-        ),
+        change_plugin(format!(
+            "Install the program where the plugin runs its helpers: in the plugin's image, or on \
+             the node.{other_way}"
+        )),
     );
     Some(finding.confirmed_if(is_sure).detail(case.told(Sign::NoSuchProgram).filter(|_| !is_sure)))
 }

@@ -34,11 +34,19 @@ fn mount_limit_reached(case: &Case) -> Option<Finding> {
         .map(|(count, limit)| format!(": the node has {count}, and fs.mount-max is {limit}"));
     let finding = Finding::new(
         format!("The kernel allows no more mounts{}.", figures.unwrap_or_default()),
-        "Raise fs.mount-max to gain time, and find the duplicated mounts: `awk '{print $5}' \
-         /proc/1/mountinfo | sort | uniq -c | sort -n`. The cause is usually a container that has \
-         overlapping shared mounts and keeps restarting: fix that. Do not unmount the duplicates \
-         under running workloads, because an unmount propagates to the mounts that they use. \
-         Drain the node, and then reboot it.",
+        remedy![
+            change("Raise the limit to gain time.")
+                .run(sh!("sysctl -w fs.mount-max=$((2 * $(sysctl -n fs.mount-max)))")),
+            inspect("Find the duplicated mounts.")
+                .run(sh!("cut -d ' ' -f 5 /proc/1/mountinfo | sort | uniq -c | sort -n | tail")),
+            change(
+                "Fix what makes them: usually a container that has overlapping shared mounts and keeps restarting."
+            ),
+            change(
+                "Do not unmount the duplicates under running workloads, because an unmount \
+                 propagates to the mounts that they use. Drain the node, and then reboot it."
+            ),
+        ],
     );
     Some(finding.confirmed_if(is_near && case.is_sure()))
 }

@@ -5,6 +5,7 @@
 //!   for a disk error.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::kernel_log;
 use crate::input::orchestrator;
 use crate::paths::is_at_or_below;
 use crate::words::format_size;
@@ -50,21 +51,34 @@ fn node_disk_full(case: &Case) -> Option<Finding> {
     if !is_there {
         return None;
     }
-    let (state, advice) = match sign {
-        Sign::NoSpace => (
+    // Under Nomad the request's root is the container's.
+    let directory =
+        argument(orchestrator::parse(case.path()).map_or(root, |path| path.root), "DIRECTORY");
+    let (state, advice) = match (sign, disk_agrees) {
+        (Sign::NoSpace, _) => (
             "has no space left",
-            "Delete nothing in a volume's directory: that deletes the volume's data. Free space \
-             or inodes (df -h and df -i show which) by pruning images and logs, or grow the \
-             filesystem."
-                .to_owned(),
+            remedy![
+                inspect("See whether it lacks bytes or inodes.").run(sh!(
+                    "df -h {}; df -i {}",
+                    directory,
+                    directory
+                )),
+                change(
+                    "Delete nothing in a volume's directory: that deletes the volume's data. Prune \
+                     images and logs, or grow the filesystem."
+                ),
+            ],
+        ),
+        (_, false) if disk.is_some() => (
+            "is read-only for the plugin, though not for the node",
+            change_plugin("Mount that directory read-write into the plugin's container."),
         ),
         _ => (
             "is read-only",
-            format!(
-                "If it is read-only on the node too, look in dmesg for the disk error that \
-                 caused that, and drain and repair the node. Otherwise the plugin's container \
-                 needs the directory mounted read-write. {SPARE_THE_PLUGIN}"
-            ),
+            remedy![
+                kernel_log("Look for the disk error that made it so."),
+                change("Drain the node, and repair its disk."),
+            ],
         ),
     };
     let figures = disk.filter(|_| sign == Sign::NoSpace).map(|disk| {

@@ -8,6 +8,7 @@
 //!   be the only copy. Then mount an empty, read-only tmpfs there.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::{move_files_away, unmount_by_hand};
 use crate::causes::shared::case::printed_by;
 use crate::csi::{Code, Outcome};
 use crate::evidence::tools::Tool;
@@ -53,27 +54,33 @@ fn redundant_step<'a>(case: &Case<'a>) -> Option<&'a Step> {
 }
 
 /// A mount hides what is in the directory, and the clean-up that follows may delete it.
-fn give_something_to_unmount(content: Option<Content>) -> &'static str {
-    match content {
-        Some(Content::Present) => {
-            "The directory is not empty. Its files are on the node's own disk, and may be the \
-             only copy of what a workload wrote: move them somewhere safe, and mount nothing over \
-             them."
-        }
-        Some(Content::Empty | Content::Missing) => {
-            "The agent found no files at that path. If it still has none, give the driver \
-             something to clean up: mount an empty, read-only tmpfs there."
-        }
-        None => {
-            "First look into the directory with ls -A, and move any files somewhere safe: \
-             they may be the only copy. Only once it has none, give the driver something to clean \
-             up: mount an empty, read-only tmpfs there."
-        }
-    }
+fn give_something_to_unmount(case: &Case) -> Remedy {
+    let path = case.path_argument();
+    let (first, condition) = match case.facts.content {
+        Some(Content::Present) => return move_files_away(case).into(),
+        Some(Content::Empty | Content::Missing) => (None, "The agent found no files at that path. If it still has none"),
+        None => (
+            Some(inspect("First look into the directory, and move any files somewhere safe: they may be the only copy.").run(sh!("ls -A {}", path))),
+            "Only once it has none",
+        ),
+    };
+    let mount = change(format!(
+        "{condition}, give the driver something to clean up: mount an empty, read-only tmpfs there."
+    ))
+    .run(sh!(
+        r#"mkdir -p {} && test -z "$(ls -A {})" && mount -t tmpfs -o ro none {}"#,
+        path,
+        path,
+        path
+    ));
+    remedy![first, mount]
 }
 
 fn not_idempotent(case: &Case) -> Option<Finding> {
-    const REPORT: &str = "CSI requires a plugin to succeed when the work is already done: upgrade the driver, or report this to its maintainers.";
+    let report = inspect(
+        "CSI requires a plugin to succeed when the work is already done: upgrade the driver, or \
+         report this to its maintainers.",
+    );
     if let Some(step) = redundant_step(case) {
         let finding = Finding::new(
             format!(
@@ -81,17 +88,18 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
                  error.",
                 step.name()
             ),
-            if case.operation.kind.mounts() {
-                format!(
-                    "An earlier attempt left a storage session (such as iSCSI) or a device \
-                     mapping behind. One session can carry other volumes' disks, and a raw block \
-                     volume is in use without a mount. Close it manually only if it has this \
-                     volume alone (`iscsiadm -m session -P 3` or lsblk shows that) and nothing \
-                     has that mounted or open. {REPORT}"
-                )
-            } else {
-                REPORT.to_owned()
-            },
+            remedy![
+                case.operation.kind.mounts().then(|| remedy![
+                    inspect(
+                        "An earlier attempt left a storage session or a device mapping behind. See \
+                         what it has: one session can carry other volumes' disks, and a raw block \
+                         volume is in use without a mount."
+                    )
+                    .run(if step.name() == "iscsiadm" { sh!("iscsiadm -m session -P 3") } else { sh!("lsblk") }),
+                    change("Close it manually only if it has this volume alone, and nothing has that mounted or open."),
+                ]),
+                report,
+            ],
         );
         return Some(finding.detail(printed_by(step, telling_line(&step.output.text))));
     }
@@ -107,8 +115,7 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
             (
                 is_mounted && (is_busy || says_so) && case.said(Sign::DeadMount).is_none(),
                 "the volume is mounted there already",
-                "Only if no workload uses the volume on this node, unmount that path manually, \
-                 without --lazy or --force; the next attempt then succeeds.",
+                unmount_by_hand(&case.path_argument()).into(),
             )
         }
         kind if kind.unmounts() => {
@@ -134,7 +141,7 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
                         || stops_at_unmount
                         || case.error().has(Sign::NotMounted)),
                 "nothing is mounted there any more",
-                give_something_to_unmount(case.facts.content),
+                give_something_to_unmount(case),
             )
         }
         _ => return None,
@@ -144,7 +151,7 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         format!("The plugin fails {} for {}, though {state}.", case.method(), case.path()),
-        format!("{remedy} {REPORT}"),
+        remedy![remedy, report],
     );
     Some(finding.detail(case.quoted_error()).confirmed_if(case.is_sure()))
 }

@@ -22,10 +22,10 @@ fn out_of_memory(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("The kernel killed {victim} because it ran out of memory (OOM kill)."),
-        format!(
-            "mkfs and fsck count against the memory limit of the plugin's container, and need \
-             more for a larger volume. {SPARE_THE_PLUGIN} Raise that limit. If the container has \
-             none, the node itself ran out of memory."
+        change_plugin(
+            "mkfs and fsck count against the memory limit of the plugin's container, and need more \
+             for a larger volume. Raise that limit. If the container has none, the node itself ran \
+             out of memory.",
         ),
     );
     Some(finding.confirmed_if(is_sure))

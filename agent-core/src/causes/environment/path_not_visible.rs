@@ -7,7 +7,7 @@
 
 use crate::causes::prelude::*;
 use crate::input::orchestrator;
-use crate::paths::parent;
+use crate::paths::{is_at_or_below, parent};
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::Failed(path_not_visible))],
@@ -31,14 +31,17 @@ fn path_not_visible(case: &Case) -> Option<Finding> {
         .map_or(parent(&hidden.path), |volume| volume.root);
     let reason = match &hidden.nearest {
         Some((mount, true)) => format!("Its container has that directory, but mounted at {mount}."),
-        Some((mount, false)) => {
-            format!("Its container mounts {mount}, which does not include that path.")
-        }
+        Some((mount, false)) => match is_at_or_below(&hidden.path, mount) {
+            true => format!(
+                "In its container that path is under {mount}, which is not the node's directory."
+            ),
+            false => format!("Its container mounts {mount}, which does not include that path."),
+        },
         None => "That directory is not mounted into its container.".to_owned(),
     };
     let finding = Finding::new(
         format!("The plugin cannot see {}. {reason}", hidden.path),
-        format!("{SPARE_THE_PLUGIN} {}", (case.orchestrator().how_to_share_directory)(needed)),
+        change_plugin((case.orchestrator().how_to_share_directory)(needed)),
     );
     Some(
         finding

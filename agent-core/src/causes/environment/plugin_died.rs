@@ -18,9 +18,11 @@ fn plugin_died(case: &Case) -> Option<Finding> {
     let ending = case.operation.plugin_exit.filter(|ending| *ending != Ending::OomKilled)?;
     let finding = Finding::new(
         format!("The plugin {} while {} was in progress.", ending.describe(), case.method()),
-        "If the plugin was being restarted or upgraded, the next attempt should succeed. \
-         Otherwise read the log of its previous run for a crash, and check whether a health \
-         check is killing it.",
+        inspect(
+            "If the plugin was being restarted or upgraded, the next attempt should succeed. \
+             Otherwise read the log of its previous run for a crash, and check whether a health \
+             check is killing it.",
+        ),
     );
     Some(finding.confirmed_if(true))
 }

@@ -27,10 +27,10 @@ fn plugin_unprivileged(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         "The kernel refused the plugin with EPERM, because its process lacks CAP_SYS_ADMIN.",
-        format!(
-            "{SPARE_THE_PLUGIN} Run the plugin as root, and set {}.",
+        change_plugin(format!(
+            "Run the plugin as root, and set {}.",
             case.orchestrator().privileged_setting
-        ),
+        )),
     );
     Some(finding.detail(said).confirmed_if(refused.is_some() && case.is_sure()))
 }

@@ -6,7 +6,7 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::fallback::outcome;
-use crate::causes::shared::sizes::{FILESYSTEM, FIX_THE_TOOL, Sizes};
+use crate::causes::shared::sizes::{FILESYSTEM, Sizes, fix_the_tool};
 use crate::csi::OperationKind;
 
 pub const CAUSE: Definition = Definition {
@@ -21,18 +21,16 @@ fn expand_failed(case: &Case) -> Option<Finding> {
     if case.operation.kind != OperationKind::Expand || (sizes.block.is_none() && tool.is_none()) {
         return None;
     }
+    let grow = sizes.grow(case.facts.for_caller.iter().flatten().next_back(), case.path());
     let (what, advice) = match (sizes.stuck_layer(), tool) {
-        (Some((layer, advice)), None) => (format!(": {layer} has not grown"), advice),
-        (Some((layer, advice)), Some(_)) if layer != FILESYSTEM => {
-            (format!(": {layer} has not grown"), advice)
-        }
+        (Some(layer), _) if tool.is_none() || layer != FILESYSTEM => (format!(": {layer} has not grown"), grow),
         (_, Some(tool)) => (
             format!(": the filesystem has not grown, because {} {}", tool.name(), outcome(tool)?),
-            FIX_THE_TOOL,
+            fix_the_tool().into(),
         ),
-        (None, None) => (
+        (_, None) => (
             String::new(),
-            "Start from the plugin's error message. The volume stays usable at its current size.",
+            inspect("Start from the plugin's error message. The volume stays usable at its current size.").into(),
         ),
     };
     let finding = Finding::new(

@@ -1,4 +1,6 @@
-//! NodeExpandVolume returned OK, but the device or the filesystem is smaller than requested. The agent tolerates a shortfall of
+//! NodeExpandVolume returned OK, but the device or the filesystem is smaller than requested. It is a warning if a volume is
+//! mounted at less than an earlier expansion asked for, or than its provisioned claim has.
+//! The agent tolerates a shortfall of
 //! one twelfth, for providers that count in GB rather than GiB, or of 32 MiB for LVM and LUKS metadata.
 //!
 //! - **Confirm:** `lsblk -s DEVICE`; `df -h PATH`.
@@ -6,17 +8,52 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::fallback::outcome;
-use crate::causes::shared::sizes::{FILESYSTEM, FIX_THE_TOOL, Sizes};
+use crate::causes::shared::sizes::{FILESYSTEM, Sizes, fix_the_tool};
+use crate::volumes::health::is_surely_below;
+use crate::words::format_size;
 
-pub const CAUSE: Definition =
-    Definition { rules: &[rule(Test::Expansion(not_expanded))], ..DEFAULT };
+pub const CAUSE: Definition = Definition {
+    rules: &[
+        rule(Test::Expansion(not_expanded)),
+        rule(Test::InUse(smaller_than_promised)).ruled_out_by(&[
+            Cause::DeviceMissing,
+            Cause::FilesystemAborted,
+            Cause::ServerUnreachable,
+            Cause::DeviceIoError,
+            Cause::VolumeUnresponsive,
+            Cause::FilesystemCorrupt,
+            Cause::VolumeAbnormal,
+        ]),
+    ],
+    recovery: Recovery::Statistics,
+    ..DEFAULT
+};
+
+fn smaller_than_promised(volume: &InUse) -> Option<Finding> {
+    let (watched, promised) = (volume.watched, volume.promised_bytes);
+    // The expansion's own incident says so.
+    let block = watched.block.as_ref().filter(|_| watched.owed_bytes.is_none())?;
+    let counted = watched.statistics.as_ref().filter(|(at, _)| Some(*at) > watched.resized);
+    let is_short = |total: &u64| is_surely_below(*total, promised);
+    let filesystem = counted.map(|(_, statistics)| statistics.total_bytes).filter(is_short);
+    let sizes = Sizes::new(promised, Some(block), filesystem);
+    let layer = sizes.stuck_layer()?;
+    let finding = Finding::new(
+        format!(
+            "The volume should have {}, but {layer} is smaller.{}",
+            format_size(promised),
+            sizes.describe()
+        ),
+        sizes.grow(Some(&watched.mount), volume.mount.callers_path()),
+    );
+    Some(finding.of_kind(Kind::Warning).confirmed_if(sizes.is_short(block.bytes)))
+}
 
 fn not_expanded(case: &Case) -> Option<Finding> {
     let sizes = Sizes::of(case);
     // Some plugins only log that the tool has failed.
     let tool = case.steps.last(Role::Resize).filter(|step| step.failed());
-    let Some((layer, advice)) =
-        sizes.stuck_layer().filter(|(layer, _)| tool.is_none() || layer != FILESYSTEM)
+    let Some(layer) = sizes.stuck_layer().filter(|layer| tool.is_none() || layer != FILESYSTEM)
     else {
         let summary = format!(
             "The plugin answered the expansion with OK, but the filesystem has not grown: {} {}.{}",
@@ -24,14 +61,17 @@ fn not_expanded(case: &Case) -> Option<Finding> {
             outcome(tool?)?,
             sizes.describe()
         );
-        return Some(Finding::new(summary, FIX_THE_TOOL).detail(case.telling_line()));
+        return Some(Finding::new(summary, fix_the_tool()).detail(case.telling_line()));
     };
     let finding = Finding::new(
         format!(
             "The plugin answered the expansion with OK, but {layer} has not grown.{}",
             sizes.describe()
         ),
-        format!("{advice} Report to the driver's maintainers that it does not check the size."),
+        remedy![
+            sizes.grow(case.facts.for_caller.iter().flatten().next_back(), case.path()),
+            report_to_maintainers("it does not check the size"),
+        ],
     );
     Some(finding.confirmed_if(sizes.block.is_some_and(|block| sizes.is_short(block.bytes))))
 }

@@ -28,7 +28,7 @@ fn resize_stalled(resize: &StuckResize) -> Option<Finding> {
     );
     let (place, step) = sidecar.map(Sidecar::describe).unwrap_or((
         "No pod with the driver's resizer sidecar was found.".to_owned(),
-        "Check that the driver supports expansion, and that its controller has the csi-resizer sidecar.".to_owned(),
+        inspect("Check that the driver supports expansion, and that its controller has the csi-resizer sidecar."),
     ));
     let summary = format!(
         "The claim has waited {} to grow from {capacity} to {asked}, and the resizer of {driver} {state}. {place}",
@@ -36,7 +36,10 @@ fn resize_stalled(resize: &StuckResize) -> Option<Finding> {
     );
     Some(Finding::confirmed(
         summary,
-        format!("The volume stays usable at its current size. {hint} {step}"),
+        remedy![
+            step,
+            change(format!("{hint} Meanwhile the volume stays usable at its current size."))
+        ],
     ))
 }
 

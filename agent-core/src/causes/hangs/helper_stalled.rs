@@ -18,8 +18,8 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-fn helper_advice(step: &Step) -> &'static str {
-    match step.role {
+fn helper_advice(step: &Step) -> Inspection {
+    inspect(match step.role {
         Some(Role::Format | Role::Check | Role::Resize) => {
             "On a large or slow volume this can take longer than the caller's timeout, and the \
              mount then succeeds on a later attempt. Let it finish: interrupting it can damage \
@@ -30,7 +30,7 @@ fn helper_advice(step: &Step) -> &'static str {
             "Check what the process is waiting for, and read its output. Retries cannot succeed \
              until it ends."
         }
-    }
+    })
 }
 
 fn helper_stalled(case: &Case) -> Option<Finding> {

@@ -21,12 +21,20 @@ fn ownership_change_slow(case: &Case) -> Option<Finding> {
             "The volume is mounted, and kubelet has been changing the owner of every file in it for {}, to apply the pod's fsGroup.",
             format_duration(took)
         ),
-        "Let it finish: deleting the pod only makes kubelet start over. So that it is done only \
-         once, set fsGroupChangePolicy, which cannot be edited on a pod. For a Deployment or a \
-         StatefulSet, wait until this pod has started and all its pods may be restarted, then run \
-         `kubectl patch KIND NAME -n NAMESPACE -p \
-         '{\"spec\":{\"template\":{\"spec\":{\"securityContext\":{\"fsGroupChangePolicy\":\"OnRootMismatch\"}}}}}'`. \
-         For a Job or a bare pod, set it in the manifest for the next run.",
+        remedy![
+            inspect("Let it finish: deleting the pod only makes kubelet start over."),
+            change(
+                "So that it is done only once, set fsGroupChangePolicy, which cannot be edited on a \
+                 pod. For a Job or a bare pod, set it in the manifest for the next run. For a \
+                 workload such as statefulset/db, wait until this pod has started and all its pods \
+                 may be restarted, and then patch it."
+            )
+            .run(sh!(
+                r#"kubectl patch -n {} {} -p '{{"spec":{{"template":{{"spec":{{"securityContext":{{"fsGroupChangePolicy":"OnRootMismatch"}}}}}}}}}}'"#,
+                NAMESPACE,
+                variable("WORKLOAD")
+            )),
+        ],
     ))
 }
 

@@ -57,10 +57,11 @@ fn plugin_stalled(case: &Case) -> Option<Finding> {
             case.method(),
             caller_left(case)
         ),
-        "The plugin may be waiting for its backend's API, for a device to appear, or for its \
-         turn behind other volumes; its log should say which. Restarting the plugin would \
-         interrupt any mkfs or fsck that it is running for other volumes, and break the FUSE \
-         mounts that it serves.",
+        inspect(
+            "Read the plugin's log. It may be waiting for its backend's API, for a device to appear, \
+             or for its turn behind other volumes. Restarting the plugin would interrupt any mkfs \
+             or fsck that it is running for other volumes, and break the FUSE mounts that it serves.",
+        ),
     );
     Some(
         finding

@@ -22,54 +22,96 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
+fn take_from_node(node: &str) -> Remedy {
+    const ONLY_IF_DOWN: &str =
+        "If a pod on that node still needs the volume, run this pod there, and stop here.";
+    let node = argument(node, "OTHER_NODE");
+    let taint = Irreversible {
+        protect: change(
+            "Only if that node is down, make sure at the provider that it is powered off, so that it \
+             cannot write again.",
+        ),
+        prepare: Remedy::default(),
+        check: inspect("Go on only if it is NotReady.").run(sh!("kubectl get node {}", node)),
+        text: "Put it out of service. That evicts its pods, and detaches all its volumes.".into(),
+        command: Some(sh!(
+            "kubectl taint node {} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
+            node
+        )),
+        afterwards: change(
+            "Once the volumes have moved and the node is repaired, take the taint off.",
+        )
+        .run(sh!("kubectl taint node {} node.kubernetes.io/out-of-service-", node))
+        .into(),
+        otherwise: inspect("Otherwise find out why that node keeps it."),
+    };
+    remedy![inspect(ONLY_IF_DOWN), taint]
+}
+
+fn skip_attachment(driver: &str) -> Irreversible {
+    let driver = argument(driver, "DRIVER");
+    Irreversible {
+        protect: change(
+            "Go on only if the driver's manual says that it has no attach step: any other driver's \
+             volumes would no longer mount. Its CSIDriver then needs attachRequired: false, which \
+             cannot be edited. Keep a copy of that object.",
+        )
+        .run(sh!("kubectl get csidriver {} -o yaml > driver-before.yaml", driver)),
+        prepare: inspect("Write the new one.")
+            .run(sh!(
+                r#"kubectl patch --dry-run=client -o yaml csidriver {} -p '{{"spec":{{"attachRequired":false}}}}' > driver.yaml"#,
+                driver
+            ))
+            .into(),
+        check: inspect("Check that nothing else changes.").run(sh!("diff driver-before.yaml driver.yaml")),
+        text: "Replace it.".into(),
+        command: Some(sh!("kubectl replace --force -f driver.yaml")),
+        afterwards: Remedy::default(),
+        otherwise: inspect("Check in the driver's manual whether it has an attach step."),
+    }
+}
+
 fn attach_stalled(wait: &Wait) -> Option<Finding> {
     let driver = &wait.volume.driver;
     let (reason, advice) = match &wait.inquiry.filter(|_| !wait.is_staged)?.attachment {
         Attachment::NotNeeded | Attachment::Attached => return None,
         Attachment::Missing => (
             "no VolumeAttachment has been created for it".to_owned(),
-            "The attach controller in kube-controller-manager creates it: check that the \
-             controller is running, and that the node has the annotation \
-             volumes.kubernetes.io/controller-managed-attach-detach."
-                .to_owned(),
+            inspect(
+                "The attach controller in kube-controller-manager creates it: check that the \
+                 controller is running, and that the node has the annotation \
+                 volumes.kubernetes.io/controller-managed-attach-detach.",
+            )
+            .run(sh!("kubectl get node {} -o jsonpath='{{.metadata.annotations}}'", argument(wait.node, "NODE")))
+            .into(),
         ),
         Attachment::HeldElsewhere(node) => (
             format!(
                 "it is still attached to {}, and can be attached to only one node",
                 node.as_deref().unwrap_or("another node")
             ),
-            format!(
-                "If a pod there still needs the volume, run this pod on that node. If that node \
-                 is down, first make sure that it is powered off: the taint evicts its pods and \
-                 detaches all its volumes. Only then run `kubectl taint node {} \
-                 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`. Once the volumes have \
-                 moved and the node is repaired, run that again with a - at its end.",
-                argument(node.as_deref().unwrap_or_default(), "NODE")
-            ),
+            take_from_node(node.as_deref().unwrap_or_default()),
         ),
         Attachment::Unanswered => (
             format!("the attacher of {driver} has not answered its VolumeAttachment"),
-            format!(
-                "Check that the driver's controller and its csi-attacher sidecar are running. \
-                 Only if the driver's manual says that it has no attach step, it needs a \
-                 CSIDriver object with attachRequired: false; any other driver's volumes would no \
-                 longer mount. That field cannot be edited, so replace an existing object: \
-                 `kubectl patch --dry-run=client -o yaml csidriver {} -p \
-                 '{{\"spec\":{{\"attachRequired\":false}}}}' > driver.yaml`, then `kubectl \
-                 replace --force -f driver.yaml`.",
-                argument(driver, "DRIVER")
-            ),
+            remedy![
+                change("Make sure that the driver's controller and its csi-attacher sidecar are running."),
+                skip_attachment(driver),
+            ],
         ),
         Attachment::Failed(error) => (
             format!("the attacher of {driver} fails with \"{}\"", clip(error, QUOTE_BYTES)),
-            "The error comes from the storage provider. Check the node's limit of attached \
-             volumes, the volume's zone and state, and the controller's credentials."
-                .to_owned(),
+            change(
+                "Fix what the storage provider reports. Check the node's limit of attached volumes, \
+                 the volume's zone and state, and the controller's credentials.",
+            )
+            .into(),
         ),
         Attachment::Detaching => (
             "its previous attachment to this node is still being deleted".to_owned(),
-            "Look at that VolumeAttachment's detachError with kubectl describe volumeattachment."
-                .to_owned(),
+            inspect("Find that VolumeAttachment, and read its detachError with kubectl describe.")
+                .run(sh!("kubectl get volumeattachments | grep -wF {}", PV))
+                .into(),
         ),
     };
     Some(Finding::confirmed(

@@ -23,13 +23,21 @@ fn orphaned(attachment: &StuckAttachment) -> Option<Finding> {
         attachment.node,
         attachment.consequences()
     );
-    let advice = format!(
-        "Make sure at the storage provider that the machine is gone and the volume is \
-         detached. Then delete the VolumeAttachment {}, and remove its finalizer if the \
-         deletion hangs. Before you delete a node, use mountscope drain-check to wait until \
-         its volumes are released.",
-        attachment.name
-    );
+    let name = argument(attachment.name, "ATTACHMENT");
+    let advice = Irreversible {
+        protect: change("Make sure at the storage provider that the machine is gone and the volume is detached."),
+        prepare: Remedy::default(),
+        check: inspect("Go on only if this prints nothing.")
+            .run(sh!("kubectl get node {} --ignore-not-found", argument(attachment.node, "NODE"))),
+        text: "Delete the VolumeAttachment.".into(),
+        command: Some(sh!("kubectl delete volumeattachment {} --wait=false", name)),
+        afterwards: remedy![
+            change("Only if it is still there after some minutes, remove its finalizer.")
+                .run(sh!(r#"kubectl patch volumeattachment {} --type=merge -p '{{"metadata":{{"finalizers":null}}}}'"#, name)),
+            inspect("Before you delete another node, use mountscope drain-check to wait until its volumes are released."),
+        ],
+        otherwise: inspect("Check that the node is gone."),
+    };
     Some(Finding::confirmed(summary, advice).of_kind(Kind::Failed))
 }
 

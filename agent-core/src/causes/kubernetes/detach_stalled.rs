@@ -32,7 +32,9 @@ fn detach_stalled(attachment: &StuckAttachment) -> Option<Finding> {
             "The attacher has not answered: check that the driver's controller and its csi-attacher sidecar are running."
         }
     };
-    Some(Finding::confirmed(summary, advice))
+    let describe = inspect("See its state.")
+        .run(sh!("kubectl describe volumeattachment {}", argument(attachment.name, "ATTACHMENT")));
+    Some(Finding::confirmed(summary, remedy![describe, change(advice)]))
 }
 
 #[cfg(feature = "scripted")]

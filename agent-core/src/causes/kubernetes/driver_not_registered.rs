@@ -51,13 +51,16 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
     let advice = match wait.absence {
         // The fix is often a change to the DaemonSet, which restarts the plugin on every node.
         Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided) => {
-            format!("{advice} {SPARE_THE_PLUGIN}")
+            change_plugin(advice)
         }
-        _ => advice.to_owned(),
+        _ => change(advice).into(),
     };
+    let pods = inspect("See the pods on the node, and whether the driver's is among them.").run(
+        sh!("kubectl get pods -A --field-selector spec.nodeName={}", argument(wait.node, "NODE")),
+    );
     Some(Finding::confirmed(
         format!("The driver {} is not registered on {}: {reason}.", wait.volume.driver, wait.node),
-        advice,
+        remedy![pods, advice],
     ))
 }
 

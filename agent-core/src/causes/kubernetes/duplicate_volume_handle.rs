@@ -7,7 +7,7 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::waiting::Wait;
-use crate::input::orchestrator::kubelet::RECREATE_PV;
+
 use crate::output::Phase;
 
 pub const CAUSE: Definition = Definition {
@@ -26,12 +26,16 @@ fn duplicate_volume_handle(wait: &Wait) -> Option<Finding> {
             "The PVs {pvs} have the same driver and volumeHandle. kubelet treats them as one \
                  volume, so it mounts one and keeps waiting for the other."
         ),
-        format!(
-            "Use one claim, and mount it twice with subPath; delete neither claim, as \
-                 that can delete the data of both. Most drivers find the data by the volumeHandle, \
-                 so change it only if the driver's manual gives a second form for the same data. \
-                 In that case, for one of the PVs: {RECREATE_PV}"
-        ),
+        remedy![
+            change(
+                "Give the pod one of the claims, and mount that twice, with subPath if need be. \
+                 Delete neither claim, as that can delete the data of both."
+            ),
+            inspect(
+                "Most drivers find the data by the volumeHandle, so recreate a PV with another only \
+                 if the driver's manual gives a second form for the same data."
+            ),
+        ],
     );
     Some(finding.of_kind(Kind::Failed))
 }

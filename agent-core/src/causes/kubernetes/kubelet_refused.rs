@@ -1,4 +1,5 @@
-//! kubelet gave up before it called the plugin, for example because a Secret is missing. The summary quotes its event.
+//! kubelet gave up before it called the plugin, for example because a Secret is missing, the claim is being
+//! deleted, or its `volumeMode` is not what the container asks for. The summary quotes its event.
 //!
 //! - **Confirm:** `kubectl describe pod`.
 //! - **Fix:** Fix the problem named in kubelet's event.
@@ -21,7 +22,10 @@ fn is_refusal(complaint: &str) -> bool {
     let is_passing = ["not found in the list of registered", "unmounted volumes", "WaitForAttach"]
         .iter()
         .any(|phrase| complaint.contains(phrase));
-    could_not_dial || !(complaint.contains("rpc error") || is_passing)
+    // It lists there the volumes that it could not even make sense of, and then says why.
+    let could_not_process = complaint.contains("failed to process volumes=[")
+        && !complaint.contains("failed to process volumes=[]");
+    could_not_dial || could_not_process || !(complaint.contains("rpc error") || is_passing)
 }
 
 fn kubelet_refused(wait: &Wait) -> Option<Finding> {
@@ -41,7 +45,14 @@ fn kubelet_refused(wait: &Wait) -> Option<Finding> {
             "kubelet gave up before it called the plugin. Its event says: \"{}\"",
             clip(complaint, QUOTE_BYTES)
         ),
-        advice,
+        remedy![
+            inspect("Read kubelet's events.").run(sh!(
+                "kubectl describe pod -n {} {}",
+                NAMESPACE,
+                POD
+            )),
+            change(advice)
+        ],
     );
     Some(finding.of_kind(Kind::Failed))
 }

@@ -17,17 +17,43 @@ pub const CAUSE: Definition = Definition {
 };
 
 /// The copy must not become the default class as well.
-const COPY_CLASS: &str = "A StorageClass's provisioner and parameters cannot be edited, and other \
-    claims use it. Only if one is wrong, copy the class: `kubectl annotate --dry-run=client -o \
-    yaml storageclass CLASS storageclass.kubernetes.io/is-default-class- > class.yaml`. Give the \
-    copy a new name and the right value, and run `kubectl create -f class.yaml`.";
+fn copy_class() -> Remedy {
+    remedy![
+        inspect(
+            "A StorageClass's provisioner and parameters cannot be edited, and other claims use it. \
+             Go on only if one of them is wrong, and copy the class."
+        )
+        .run(sh!(
+            r#"kubectl annotate --dry-run=client -o yaml storageclass "$(kubectl get pvc -n {} {} -o jsonpath='{{.spec.storageClassName}}')" storageclass.kubernetes.io/is-default-class- > class.yaml"#,
+            NAMESPACE,
+            CLAIM
+        )),
+        change("In class.yaml, give the copy a new name and the right value."),
+        change("Create it.").run(sh!("kubectl create -f class.yaml")),
+    ]
+}
 
-fn replace_claim(change: &str) -> String {
-    format!(
-        "A claim cannot be edited for this, so save it: `kubectl get pvc CLAIM -n NAMESPACE \
-         -o yaml > claim.yaml`. In that file, {change}. Only while the claim is still Pending, and \
-         so has no data, run `kubectl replace --force -f claim.yaml`."
-    )
+fn replace_claim(correction: &str) -> Irreversible {
+    Irreversible {
+        protect: change("A claim cannot be edited for this, so save it.").run(sh!(
+            "kubectl get pvc -n {} {} -o yaml > claim.yaml",
+            NAMESPACE,
+            CLAIM
+        )),
+        prepare: change(format!("In claim.yaml, {correction}.")).into(),
+        check: inspect("Go on only while the claim is still Pending, and so has no data.")
+            .run(sh!("kubectl get pvc -n {} {}", NAMESPACE, CLAIM)),
+        text: "Replace the claim.".into(),
+        command: Some(sh!(
+            "kubectl wait -n {} pvc {} --for=jsonpath='{{.status.phase}}'=Pending --timeout=0 && kubectl replace --force -f claim.yaml",
+            NAMESPACE,
+            CLAIM
+        )),
+        afterwards: Remedy::default(),
+        otherwise: inspect(format!(
+            "Only while the claim is still Pending, create it anew and {correction}."
+        )),
+    }
 }
 
 fn provisioning_stalled(claim: &PendingClaim) -> Option<Finding> {
@@ -36,19 +62,21 @@ fn provisioning_stalled(claim: &PendingClaim) -> Option<Finding> {
         .describe("Check the StorageClass's parameters, and the backend's quota and credentials.");
     let (place, step) = sidecar.map(Sidecar::describe).unwrap_or((
         "No pod with the driver's provisioner sidecar was found.".to_owned(),
-        "Check that the driver's controller is installed, and that the StorageClass's \
-         provisioner is spelled correctly."
-            .to_owned(),
+        inspect(
+            "Check that the driver's controller is installed, and that the StorageClass's \
+             provisioner is spelled correctly.",
+        )
+        .run(sh!("kubectl get csidrivers,storageclasses")),
     ));
     let summary = format!(
         "The claim has waited {} for the provisioner {driver}, which {state}. {place}",
         format_duration(age)
     );
-    let mut advice = format!("{hint} {step}");
+    let mut advice = remedy![step, inspect(hint)];
     let may_be_misspelled = sidecar.is_none() && *progress == Progress::Silent;
     if may_be_misspelled || matches!(progress, Progress::Failing(_)) {
         let replace = replace_claim("set storageClassName to the new class");
-        advice = format!("{advice} {COPY_CLASS} {replace}");
+        advice = remedy![advice, copy_class(), replace];
     }
     Some(Finding::confirmed(summary, advice))
 }
@@ -58,16 +86,18 @@ fn populator_missing(claim: &UnpopulatedClaim) -> Option<Finding> {
     if !is_unrecognised {
         return None;
     }
-    let finding = Finding::new(
+    let finding = Finding::confirmed(
         format!(
             "The claim has waited {} to be populated from a {kind}, but no volume populator is \
              registered for that kind.",
             format_duration(age)
         ),
-        format!(
-            "Install the volume populator, unless the claim names the wrong kind. {}",
-            replace_claim("correct dataSourceRef and remove dataSource")
-        ),
+        remedy![
+            change(
+                "Install the volume populator and stop here, unless the claim names the wrong kind."
+            ),
+            replace_claim("correct dataSourceRef and remove dataSource"),
+        ],
     );
     Some(finding)
 }

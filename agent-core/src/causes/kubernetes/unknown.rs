@@ -12,7 +12,7 @@ pub const CAUSE: Definition =
     Definition { rules: &[rule(Test::Wait(unknown))], is_fallback: true, ..DEFAULT };
 
 fn unknown(wait: &Wait) -> Option<Finding> {
-    let inquiry = wait.inquiry.filter(|_| wait.is_watched)?;
+    let inquiry = wait.inquiry.filter(|_| wait.is_watched && !wait.is_published)?;
     // A call that failed before the agent started will be made again, and then explained.
     if inquiry
         .complaint
@@ -39,7 +39,8 @@ fn unknown(wait: &Wait) -> Option<Finding> {
             format_duration(wait.age),
             wait.volume.name
         ),
-        "Check that kubelet is running and has admitted the pod, and search its log for the PV's name.",
+        inspect("Check that kubelet is running and has admitted the pod, and search its log on the node for the PV's name.")
+            .run(sh!("journalctl -u kubelet --since -15min | grep -F {}", PV)),
     ))
 }
 

@@ -6,6 +6,7 @@
 //!   [unmount it manually](#unmounting-manually).
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::unmount_by_hand;
 use crate::causes::shared::mounted::callers_mounts;
 use crate::paths::parent;
 
@@ -20,9 +21,12 @@ fn volume_metadata_missing(case: &Case) -> Option<Finding> {
              never asks for the unmount.",
             parent(case.path())
         ),
-        "Never delete the directory while the volume is mounted in it: that deletes its data. \
-         Recreate the file, with driverName and volumeHandle as in the PV. Or, once no workload \
-         uses that path, unmount it manually, without --lazy or --force.",
+        remedy![
+            inspect(
+                "Never delete the directory while the volume is mounted in it: that deletes its data."
+            ),
+            unmount_by_hand(&case.path_argument()),
+        ],
     ))
 }
 

@@ -16,9 +16,15 @@ fn volumes_outlive_driver(&Departure { driver, node, away }: &Departure) -> Opti
              mounted there. Nothing can unmount it.",
             format_duration(away)
         ),
-        "Bring the plugin back before the workload is stopped or the node is deleted, or the \
-         volume's attachment will be left behind. Drain a node while its plugin runs, and use \
-         mountscope drain-check to wait until its volumes are released.",
+        remedy![
+            change(
+                "Bring the plugin back before the workload is stopped or the node is deleted, or the \
+                 volume's attachment will be left behind."
+            ),
+            inspect(
+                "Drain a node while its plugin runs, and wait with mountscope drain-check until its volumes are released."
+            ),
+        ],
     ))
 }
 

@@ -54,7 +54,9 @@ fn refused_mount(case: &Case, fault: &Step) -> Option<Finding> {
     let summary =
         format!("{} refused this node access to the share.", the_server(server(case, fault)));
     Some(
-        Finding::new(summary, advice).detail(said.map(|(_, said)| said)).only_possible_if(is_loose),
+        Finding::new(summary, change(advice))
+            .detail(said.map(|(_, said)| said))
+            .only_possible_if(is_loose),
     )
 }
 
@@ -107,7 +109,7 @@ fn access_denied(case: &Case) -> Option<Finding> {
             ),
         ),
     };
-    Some(Finding::new(summary, advice).detail(said.or_else(|| case.quoted_error())))
+    Some(Finding::new(summary, change(advice)).detail(said.or_else(|| case.quoted_error())))
 }
 
 #[cfg(feature = "scripted")]

@@ -16,17 +16,22 @@ fn backend_error(case: &Case) -> Option<Finding> {
     if let Some(said) = case.said(Sign::UsedUp) {
         let finding = Finding::new(
             "A quota or a storage pool on the backend is exhausted.",
-            "Raise the quota or grow the pool that the error names. Delete no volume or snapshot \
-             for room unless its owner agrees. The call is retried automatically.",
+            change(
+                "Raise the quota or grow the pool that the error names. Delete no volume or snapshot \
+                 for room unless its owner agrees. The call is retried automatically.",
+            ),
         );
         return Some(finding.detail(said));
     }
     let said = case.said(Sign::BackendFailure)?;
     let finding = Finding::new(
         "The backend returned a server error to the plugin, or is throttling it.",
-        "The fault is not on this node. Check the backend's health and its log at the \
-         event's time; if it throttles, raise its limit or start fewer workloads at once. \
-         The call is retried automatically.",
+        remedy![
+            inspect("Check the backend's health, and its log at the event's time."),
+            change(
+                "Repair it. If it throttles, raise its limit or start fewer workloads at once. The call is retried automatically."
+            ),
+        ],
     );
     Some(finding.detail(said))
 }

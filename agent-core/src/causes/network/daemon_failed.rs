@@ -1,5 +1,6 @@
-//! A FUSE daemon exited or unmounted before it served the volume, or failed within 3 s of the plugin's reply. If the plugin
-//! answered OK and nothing is mounted, the workload writes to the node's disk.
+//! A FUSE daemon exited or unmounted before it served the volume, or failed within 3 s of the plugin's reply. Its kind is
+//! `stalled` if the mount is there and no daemon has answered the kernel's first request. If a workload is left writing to the
+//! node's disk, the cause is [`mount_missing`](#mount_missing).
 //!
 //! - **Confirm:** The daemon's last output, in the steps.
 //! - **Fix:** Fix the error that it reports: usually a wrong option, endpoint or credential.
@@ -7,13 +8,18 @@
 use std::time::Duration;
 
 use crate::causes::prelude::*;
-use crate::causes::shared::case::printed_by;
-use crate::causes::shared::daemon::{daemon, has_unmounted, is_mount_by_plugin};
-use crate::evidence::telling_line;
+use crate::causes::shared::advice::remount;
+use crate::causes::shared::daemon::{
+    daemon, describe_end, gone_after_reply, has_unmounted, is_mount_by_plugin,
+};
 use crate::input::facts::Holder;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(failed_in_call)), rule(Test::Succeeded(failed_after_reply))],
+    rules: &[
+        rule(Test::Failed(failed_in_call)),
+        rule(Test::Succeeded(failed_after_reply)),
+        rule(Test::Succeeded(never_served)).ruled_out_by(&[Cause::StaleMount]),
+    ],
     yields_to: &[Cause::SessionFailed],
     outranks: &[Cause::VolumeMetadataMissing],
     can_be_taught: true,
@@ -23,26 +29,34 @@ pub const CAUSE: Definition = Definition {
 /// A daemon that mounts first and then asks its server has given up by then.
 const START_UP: Duration = Duration::from_secs(3);
 
+/// `consequence` is what became of a call that was answered OK.
 fn finding(daemon: &Step, consequence: &str) -> Finding {
-    let end = match daemon.ending().filter(|ending| ending.is_failure()) {
-        Some(ending) => ending.describe(),
-        None => "exited or unmounted".to_owned(),
-    };
-    let last_words = printed_by(daemon, telling_line(&daemon.output.text));
-    let advice = match last_words {
-        Some(_) => {
-            "Read the daemon's output in this event's steps. The cause is usually a wrong \
-             option, endpoint or credential."
-        }
-        None => {
-            "The daemon printed nothing. Read its own log, or syslog, or have the driver run it in the foreground with its debug option."
-        }
-    };
-    let summary = format!(
-        "The FUSE daemon {} {end} before it served the volume.{consequence}",
-        daemon.name()
+    let (summary, last_words, remedy) = describe_end(daemon);
+    let remedy = remedy![remedy, (!consequence.is_empty()).then(remount)];
+    Finding::new(format!("{summary}{consequence}"), remedy).detail(last_words)
+}
+
+fn never_served(case: &Case) -> Option<Finding> {
+    let mount = case.mount.filter(|_| case.facts.filesystem.is_served == Some(false))?;
+    let waited = mount.unserved_for().filter(|waited| *waited >= case.stall_after)?;
+    let finding = Finding::new(
+        format!(
+            "The plugin answered OK, but for {} no daemon has served the FUSE mount at {}. Every \
+             access to it waits.",
+            format_duration(waited),
+            case.path()
+        ),
+        remedy![
+            inspect(
+                "Find the daemon that is to serve it, and read its log. It may run in a sidecar of \
+                 the workload, or in a pod of its own that has not started."
+            ),
+            change("Get it running. The mount then works without a restart."),
+        ],
     );
-    Finding::new(summary, advice).detail(last_words)
+    let holders = case.facts.daemons.as_ref().filter(|holders| !holders.is_empty());
+    let holders = holders.map(|holders| format!("The connection is held by {}.", listed(holders)));
+    Some(finding.detail(holders).of_kind(Kind::Stalled))
 }
 
 fn failed_in_call(case: &Case) -> Option<Finding> {
@@ -62,13 +76,12 @@ fn failed_in_call(case: &Case) -> Option<Finding> {
 
 /// A daemon that detaches from the plugin can fail after the plugin has answered OK.
 fn failed_after_reply(case: &Case) -> Option<Finding> {
+    if let Some(daemon) = gone_after_reply(case) {
+        return Some(
+            finding(daemon, " The plugin answered OK, but nothing is mounted.").confirmed_if(true),
+        );
+    }
     let (mount, daemon) = case.mount.zip(daemon(case))?;
-    let is_bare = case.facts.for_caller.as_ref()?.is_empty()
-        && case.facts.for_plugin.as_ref().is_none_or(Vec::is_empty);
-    let has_given_up = !mount.was_checked()
-        || daemon.failed()
-        || has_unmounted(case, daemon)
-        || mount.cause() == Some(Cause::DaemonFailed);
     let is_plugin = |holder: &Holder| {
         case.steps.iter().any(|step| is_mount_by_plugin(step) && step.process.pid == holder.pid)
     };
@@ -76,16 +89,10 @@ fn failed_after_reply(case: &Case) -> Option<Finding> {
     let is_stillborn = daemon.exit_code().is_some_and(|code| code != 0)
         && daemon.end().is_some_and(|end| end - case.now < START_UP)
         && case.facts.daemons.as_ref().is_some_and(|all| all.iter().all(is_plugin));
-    if is_stillborn && !is_bare && !mount.is_countermanded {
-        let consequence = " The plugin answered OK, but the mount is dead.";
-        return Some(finding(daemon, consequence).confirmed_if(true));
-    }
-    if !is_bare || !has_given_up || mount.is_countermanded {
+    if !is_stillborn || mount.is_countermanded {
         return None;
     }
-    let consequence = " The plugin answered OK, but nothing is mounted, so the workload's writes \
-                       go to the node's own disk.";
-    Some(finding(daemon, consequence).confirmed_if(true))
+    Some(finding(daemon, " The plugin answered OK, but the mount is dead.").confirmed_if(true))
 }
 
 #[cfg(feature = "scripted")]

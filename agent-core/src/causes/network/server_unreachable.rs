@@ -68,9 +68,13 @@ fn server_unreachable(case: &Case) -> Option<Finding> {
         let finding = Finding::new(
             "The plugin cannot connect to its backend, because the TLS handshake or certificate \
              verification failed.",
-            "Give the plugin the CA certificate that signed the server's certificate. Check that \
-             the server's certificate has not expired and matches the host name, and that the \
-             address has the right scheme and port.",
+            remedy![
+                inspect(
+                    "Check that the server's certificate has not expired and matches the host name, \
+                     and that the address has the right scheme and port."
+                ),
+                change_plugin("Give the plugin the CA certificate that signed the server's."),
+            ],
         );
         return case.said(Sign::Untrusted).map(|said| finding.detail(said));
     }
@@ -102,10 +106,10 @@ fn server_unreachable(case: &Case) -> Option<Finding> {
     };
     let finding = Finding::new(
         format!("{} cannot be reached from this node{reason}.", the_server(name)),
-        format!(
-            "Check that the server is up, that its name resolves where the plugin runs, and that routes, \
-             firewalls and security groups let this node through to its port{port}.{other_reading}"
-        ),
+        change(format!(
+            "Make sure that the server is up, that its name resolves where the plugin runs, and that \
+             routes, firewalls and security groups let this node through to its port{port}.{other_reading}"
+        )),
     );
     Some(finding.detail(said))
 }
@@ -115,15 +119,26 @@ fn server_unreachable_in_use(volume: &InUse) -> Option<Finding> {
     if volume.undecided_until().is_some() && outage != Some(Outage::Offline) {
         return None;
     }
-    let advice = "Check that the server is up and that the network lets this node reach it. The workload's I/O waits \
-                  or fails until then; restarting the workload does not help, and can leave it stuck.";
+    let advice = change(
+        "Make sure that the server is up and that the network lets this node reach it. The workload's \
+         I/O waits or fails until then; restarting the workload does not help, and can leave it stuck.",
+    );
     if let Some(line) = volume.silence() {
         let summary = format!(
             "The server {} has not answered for {}.",
             volume.watched.mount.server,
             format_duration(volume.now - line.first.at)
         );
-        return Some(Finding::new(summary, advice).detail(logged(&line.first)));
+        let has_own_network =
+            volume.facts.networks.is_some_and(|networks| networks.plugin != networks.caller);
+        let doubt = (has_own_network && volume.watched.was_found).then(|| {
+            inspect(
+                "The plugin has a network namespace of its own, in which it mounts. If its pod was \
+                 replaced since this mount, the server may be well: the volume then has to be \
+                 mounted again.",
+            )
+        });
+        return Some(Finding::new(summary, remedy![doubt, advice]).detail(logged(&line.first)));
     }
     let line = volume.troubles().into_iter().find(|trouble| trouble.sign == Sign::PathChanged);
     let is_remote = volume.watched.block.as_ref().is_some_and(|block| block.is_remote);

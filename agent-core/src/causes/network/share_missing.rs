@@ -22,13 +22,16 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-fn restore_it(case: &Case, what: &str) -> String {
-    format!(
-        "Check on the server whether it was deleted, renamed or never created. Creating an empty \
-         one lets the workload start without its data. Only if the volume has the wrong {what}, \
-         and you have found its own data elsewhere: {}",
-        case.orchestrator().how_to_change_volume
-    )
+/// The plugin's report that it is missing shows no fault in the volume's definition.
+fn restore_it(what: &str) -> Remedy {
+    remedy![
+        inspect("Check on the server whether it was deleted, renamed or never created."),
+        change("Restore it there. Creating an empty one lets the workload start without its data."),
+        inspect(format!(
+            "Only if the volume has the wrong {what}, and you have found its own data elsewhere, \
+             follow \"Recreating a volume's definition\" in mountscope's manual."
+        )),
+    ]
 }
 
 fn share_missing(case: &Case) -> Option<Finding> {
@@ -70,7 +73,7 @@ fn share_missing(case: &Case) -> Option<Finding> {
         && by_errno
         && case.is_sure()
         && case.facts.content.is_some_and(|content| content != Content::Missing);
-    Some(Finding::new(summary, restore_it(case, what)).detail(said).confirmed_if(is_sure))
+    Some(Finding::new(summary, restore_it(what)).detail(said).confirmed_if(is_sure))
 }
 
 /// The plugin has mounted the whole share, and binds the volume's directory from it.
@@ -100,7 +103,7 @@ fn subdirectory_missing(case: &Case) -> Option<Finding> {
             "The share is mounted, but the volume's directory in it does not exist: {}.",
             bind.source
         ),
-        restore_it(case, "path"),
+        restore_it("path"),
     );
     Some(finding)
 }

@@ -22,16 +22,17 @@ fn encryption_key_rejected(case: &Case) -> Option<Finding> {
     let said = case.said(Sign::KeyRejected)?;
     let finding = Finding::new(
         "cryptsetup got no key for the encrypted volume, or a wrong one.",
-        format!(
-            "Never overwrite the key in {}: other volumes may need it, and it may be the only \
-             copy. Do not format the volume. Find the key that it was encrypted with: a restored \
-             or cloned volume keeps its source's, and a stray newline counts. Test it with \
-             `cryptsetup open --test-passphrase --key-file FILE DEVICE`. Keep the old key, and \
-             put this one into a new secret for this volume alone. To make the volume use that: \
-             {}",
-            case.orchestrator().secrets_setting,
-            case.orchestrator().how_to_change_volume
-        ),
+        remedy![
+            inspect(format!(
+                "Never overwrite the key in {}: other volumes may need it, and it may be the only \
+                 copy. Do not format the volume. Find the key that it was encrypted with: a restored \
+                 or cloned volume keeps its source's, and a stray newline counts. Test it.",
+                case.orchestrator().secrets_setting
+            ))
+            .run(sh!("cryptsetup open --test-passphrase --key-file {} {}", variable("KEY_FILE"), case.device_argument())),
+            change("Keep the old key, and put this one into a new secret for this volume alone."),
+            (case.orchestrator().redefine_volume)("name the new secret"),
+        ],
     );
     Some(finding.detail(said))
 }

@@ -24,26 +24,35 @@ fn modules(case: &Case, request: &mut FactsRequest) {
 fn module_missing(case: &Case) -> Option<Finding> {
     let (name, said) = wanted_module(case)?;
     let is_loaded = case.facts.has_module(&name);
-    let (what, load) = match &*name {
-        "" => {
-            ("A kernel module that the volume needs".to_owned(), "Load it on the node".to_owned())
+    // Only the node's state speaks for it then, and not against a reason that was given.
+    let has_other_reason = case.error_points_elsewhere()
+        || [Sign::Unreachable, Sign::Unauthorized, Sign::AlreadyDone, Sign::NoSuchProgram]
+            .into_iter()
+            .any(|sign| case.shown(sign).is_some());
+    let is_hinted = case.said(Sign::NoSuchModule).is_some()
+        || case.fault.is_none_or(|fault| fault.name() != "nvme");
+    if !is_hinted && (is_loaded != Some(false) || has_other_reason || !case.lines.is_empty()) {
+        return None;
+    }
+    let (what, module) = match &*name {
+        "" => ("A kernel module that the volume needs".to_owned(), ""),
+        "nvme-fabrics" => {
+            ("The kernel module nvme-fabrics, which nvme-tcp depends on,".to_owned(), "nvme-tcp")
         }
-        "nvme-fabrics" => (
-            "The kernel module nvme-fabrics, which nvme-tcp depends on,".to_owned(),
-            "Run modprobe nvme-tcp on the node (or nvme-rdma, if that is the transport)".to_owned(),
-        ),
-        _ => (
-            format!("The kernel module {name}"),
-            format!("Run modprobe {} on the node", argument(&name, "MODULE")),
-        ),
+        _ => (format!("The kernel module {name}"), &*name),
     };
+    let module = argument(module, "MODULE");
     let finding = Finding::new(
         format!("{what} is not loaded on this node."),
-        format!(
-            "{load}, and list it in /etc/modules-load.d so that it survives a reboot. If \
-             modprobe does not find it, install the kernel's extra modules, or schedule the \
-             workload only on nodes that have it."
-        ),
+        remedy![
+            change(
+                "If the node lacks the module, install the kernel's extra modules, or schedule the \
+                 workload only on nodes that have it. Load it on the node."
+            )
+            .run(sh!("modprobe {}", module)),
+            change("Have it loaded at each boot.")
+                .run(sh!("echo {} >> /etc/modules-load.d/storage.conf", module)),
+        ],
     );
     let finding = finding.detail(said).confirmed_if(is_loaded == Some(false) && case.is_sure());
     Some(finding.only_possible_if(is_loaded == Some(true)))

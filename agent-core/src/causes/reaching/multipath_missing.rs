@@ -40,14 +40,16 @@ fn multipath_missing(case: &Case) -> Option<Finding> {
         .then(|| "multipathd is not running.".to_owned());
     let finding = Finding::new(
         "The plugin is waiting for the volume's multipath device, which has not been created.",
-        format!(
-            "Run `multipath -v3 -d` on the node to see why multipath skips the volume's \
-             disks. Check that {device} is this volume's, by its WWID. With find_multipaths \
-             strict, add only that disk: `multipath -a {device}`, then `multipath {device}`. If it \
-             is blacklisted, make an exception for its WWID. Do not loosen find_multipaths or the \
-             blacklist for the whole node: multipath then claims other disks too, and their \
-             volumes no longer mount."
-        ),
+        remedy![
+            inspect("See on the node why multipath skips the volume's disk. Check by its WWID that the disk is this volume's.")
+                .run(sh!("multipath -v3 -d {}", device)),
+            change(
+                "If it is blacklisted, make an exception for its WWID. Do not loosen find_multipaths \
+                 or the blacklist for the whole node: multipath then claims other disks too, and \
+                 their volumes no longer mount."
+            ),
+            change("Add only that disk.").run(sh!("multipath -a {} && multipath {}", device, device)),
+        ],
     );
     Some(finding.detail(found).detail(service).detail(said))
 }

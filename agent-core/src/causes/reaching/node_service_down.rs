@@ -8,6 +8,7 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::layers::{MULTIPATHD, unmapped_paths};
+use crate::evidence::tools::Tool;
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::FailedOrPolling(node_service_down)).needs(services)],
@@ -34,8 +35,20 @@ fn named_service(case: &Case) -> Option<&'static str> {
     SERVICES.into_iter().find(|service| *service == name)
 }
 
+/// iscsiadm, or a script of that name, has failed with a code that is none of a session's.
+fn is_unexplained(case: &Case) -> bool {
+    let has_no_meaning = |step: &Step| {
+        step.exit_code()
+            .is_some_and(|code| code < 126 && Tool::of(step.name()).meaning(code).is_none())
+    };
+    case.around_fault().any(|step| {
+        step.name() == "iscsiadm" && step.is(Role::Connect) && step.failed() && has_no_meaning(step)
+    })
+}
+
 fn services(case: &Case, request: &mut FactsRequest) {
-    let named = named_service(case).filter(|_| case.said(Sign::ServiceDown).is_some());
+    let named = named_service(case)
+        .filter(|_| case.said(Sign::ServiceDown).is_some() || is_unexplained(case));
     request.services.extend(named.map(str::to_owned));
 }
 
@@ -45,50 +58,58 @@ fn node_service_down(case: &Case) -> Option<Finding> {
         || !unmapped_paths(case).is_empty() && case.facts.runs(MULTIPATHD) == Some(false);
     let name = match said {
         Some(_) => named_service(case),
+        None if is_unexplained(case) && case.facts.runs(ISCSID) == Some(false) => Some(ISCSID),
         None => Some(waits_for_map().then_some(MULTIPATHD)?),
     };
     let finding = match name.map(|name| (name, case.facts.runs(name))) {
         Some((name, Some(true))) => Finding::new(
             format!("{name} runs on this node, but does not answer {}.", case.actor()),
-            format!(
-                "Read {name}'s log on the node, and do not restart it for this. \
-                 {SPARE_THE_PLUGIN} Run the plugin in the node's network namespace, and mount the \
-                 node's /run into its container, because that is where {name} listens. A plugin \
-                 that uses nsenter needs the node's PID namespace too."
-            ),
+            remedy![
+                inspect(format!("Read {name}'s log on the node, and do not restart it for this.")),
+                change_plugin(format!(
+                    "Run the plugin in the node's network namespace, and mount the node's /run into \
+                     its container, because that is where {name} listens. A plugin that uses nsenter \
+                     needs the node's PID namespace too."
+                )),
+            ],
         ),
         Some((name, runs)) => {
             let (unit, other_way) = match name {
                 "rpc.statd" => {
-                    ("rpc-statd", " Or mount with NFS version 4, which does not need it.")
+                    ("rpc-statd", Some("Or mount with NFS version 4, which does not need it."))
                 }
-                "rpc.gssd" => ("rpc-gssd", ""),
-                _ => (name, ""),
+                "rpc.gssd" => ("rpc-gssd", None),
+                _ => (name, None),
             };
-            let check = match name {
-                MULTIPATHD => {
-                    "First run `multipath -d` to see which disks it would claim, and blacklist \
-                     those of other drivers, whose volumes would no longer mount. "
-                }
-                _ => "",
-            };
+            let check = (name == MULTIPATHD).then(|| {
+                remedy![
+                    inspect("First see which disks it would claim.").run(sh!("multipath -d")),
+                    change(
+                        "Blacklist those of other drivers, whose volumes would no longer mount."
+                    ),
+                ]
+            });
             Finding::new(
                 format!("{name} is not running on this node, and the volume needs it."),
-                format!(
-                    "{check}Install it on the node if necessary, and start it: `systemctl \
-                     enable --now {unit}`.{other_way}"
-                ),
+                remedy![
+                    check,
+                    change("Install it on the node if necessary, and start it.")
+                        .run(sh!("systemctl enable --now {}", argument(unit, "UNIT"))),
+                    other_way.map(change),
+                ],
             )
             .confirmed_if(runs == Some(false) && case.is_sure() && said.is_some())
         }
         _ => Finding::new(
             "A service on this node that the plugin relies on is not running, or does not answer on its socket.",
-            "Start the service that owns the socket; it is often a part of the driver, or one of its \
-             providers, that has to run on each node. If it runs, check that the plugin's container \
-             has the socket's directory mounted.",
+            change(
+                "Start the service that owns the socket; it is often a part of the driver, or one of \
+                 its providers, that has to run on each node. If it runs, check that the plugin's \
+                 container has the socket's directory mounted.",
+            ),
         ),
     };
-    Some(finding.detail(said))
+    Some(finding.detail(said.or_else(|| case.telling_line())))
 }
 
 #[cfg(feature = "scripted")]

@@ -9,7 +9,9 @@
 //!   Ceph's blocklist until it has been drained and rebooted.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::kernel_log;
 use crate::causes::shared::fallback::outcome;
+use crate::evidence::tools::Tool;
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::Failed(session_failed)), rule(Test::Failed(login_without_tool_failed))],
@@ -47,6 +49,12 @@ fn session_failed(case: &Case) -> Option<Finding> {
              with the volume's target, portal and interface. Delete no record: other volumes need \
              theirs to log in again."
         }
+        // Nothing shows that it got as far as the server.
+        ("iscsiadm", code)
+            if code.and_then(|code| Tool::of("iscsiadm").meaning(code)).is_none() =>
+        {
+            return None;
+        }
         ("iscsiadm", _) => {
             "Check on the storage server that the target exists under this name, and that it \
              allows this node's initiator name, which is in /etc/iscsi/initiatorname.iscsi."
@@ -73,9 +81,12 @@ fn session_failed(case: &Case) -> Option<Finding> {
         .last()
         .filter(|_| case.lines.iter().all(|line| line.evidence.signals.is_empty()));
     Some(
-        Finding::new(summary, advice)
-            .detail(case.telling_line())
-            .detail(line.map(|line| logged(line))),
+        Finding::new(
+            summary,
+            remedy![kernel_log("See what the kernel says of the attempt."), change(advice)],
+        )
+        .detail(case.telling_line())
+        .detail(line.map(|line| logged(line))),
     )
 }
 
@@ -88,9 +99,13 @@ fn login_without_tool_failed(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::new(
         "The node could not connect to the volume's iSCSI target or NVMe subsystem.",
-        "dmesg on the node usually has the reason. Check that the transport's kernel module is \
-         loaded, that the storage server has the target under this name, and that it allows this \
-         node's initiator name or host NQN.",
+        remedy![
+            kernel_log("The kernel's log on the node usually has the reason."),
+            change(
+                "Make sure that the transport's kernel module is loaded, that the storage server has \
+                 the target under this name, and that it allows this node's initiator name or host NQN."
+            ),
+        ],
     );
     Some(finding.detail(said).only_possible_if(case.error().has(Sign::BadParameter)))
 }

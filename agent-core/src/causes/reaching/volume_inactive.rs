@@ -29,10 +29,12 @@ fn volume_inactive(case: &Case) -> Option<Finding> {
         .map_or("the logical volume".to_owned(), |name| format!("the logical volume {name}"));
     let finding = Finding::new(
         format!("{} exists, but is not active on this node.", capitalised(&subject)),
-        format!(
-            "{} If this recurs after each reboot, check auto_activation_volume_list in lvm.conf.",
-            activate_logical_volume(name.as_deref().unwrap_or_default())
-        ),
+        remedy![
+            activate_logical_volume(name.as_deref().unwrap_or_default()),
+            inspect(
+                "If this recurs after each reboot, check auto_activation_volume_list in lvm.conf."
+            ),
+        ],
     );
     Some(finding.detail(said))
 }

@@ -17,13 +17,18 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-const CHECK_FIRST: &str = "The evidence is not certain: first check with findmnt and lsblk that both volumes show the \
-     same files, and go on only if they do.";
-
-const SEPARATE: &str = "Stop the workloads of both volumes now, as each can overwrite the other's \
-    data, and snapshot both. Compare each volume's serial number at the provider with `lsblk -o \
-    NAME,SERIAL,WWN` on the node. If a symlink in /dev/disk is stale, drain the node and then \
-    reboot it.";
+fn separate(is_sure: bool) -> Remedy {
+    remedy![
+        (!is_sure).then(|| inspect(
+            "The evidence is not certain: first check that both volumes show the same files, and go \
+             on only if they do."
+        )),
+        change("Stop the workloads of both volumes now, as each can overwrite the other's data, and snapshot both."),
+        inspect("Compare each volume's serial number at the provider with the node's disks.")
+            .run(sh!("lsblk -o NAME,SERIAL,WWN,MOUNTPOINT")),
+        change("Give each volume its own disk. If a symlink in /dev/disk is stale, drain the node and then reboot it."),
+    ]
+}
 
 /// The other volume that has one of these paths. Some clouds spell one id in several cases.
 fn owner<'a>(case: &Case<'a>, paths: &[String]) -> Option<&'a Mount> {
@@ -40,8 +45,7 @@ fn owner<'a>(case: &Case<'a>, paths: &[String]) -> Option<&'a Mount> {
 }
 
 fn finding(summary: String, other: &str, is_sure: bool) -> Finding {
-    let advice = if is_sure { SEPARATE.to_owned() } else { format!("{CHECK_FIRST} {SEPARATE}") };
-    Finding::new(summary, advice)
+    Finding::new(summary, separate(is_sure))
         .detail(format!("The other volume is {other}."))
         .confirmed_if(is_sure)
 }

@@ -13,6 +13,7 @@ use crate::evidence::{Evidence, Severity, telling_line};
 use crate::input::facts::{Block, Facts};
 use crate::input::orchestrator::Orchestrator;
 use crate::input::step::{Ending, KernelLine, Syscall};
+use crate::input::workload::{Pod, PodVolume};
 use crate::time::Moment;
 use crate::volumes::mounts::{Mount, Mounts};
 use crate::{paths, words};
@@ -32,6 +33,8 @@ pub struct Case<'a> {
     pub staged: Option<&'a Mount>,
     /// And of all the others.
     pub mounts: &'a Mounts,
+    /// What Kubernetes knows of the volume. It is looked up only if mkfs has run.
+    pub claim: Option<(&'a Pod, &'a PodVolume)>,
     /// The most that the volume's filesystem can have, where that is known.
     pub filesystem_bytes: Option<u64>,
     /// The operation's end, or the present.
@@ -239,6 +242,7 @@ impl<'a> Case<'a> {
             DeadMount,
             LockedElsewhere,
             NoSuchProgram,
+            NoSuchVolume,
         ];
         self.error().signs().any(|sign| elsewhere.contains(&sign))
     }
@@ -325,6 +329,18 @@ impl<'a> Case<'a> {
             Some((_, real)) => real,
             None => "the volume's device".to_owned(),
         }
+    }
+
+    /// For a command on the node. A link by id or name still fits when the kernel's name is reused.
+    pub fn device_argument(&self) -> Argument {
+        let path = self.device_path().unwrap_or_default();
+        let is_lasting =
+            ["/dev/disk/by-id/", "/dev/mapper/"].iter().any(|dir| path.starts_with(dir));
+        argument(&if is_lasting { path.to_owned() } else { self.facts.real_path(path) }, "DEVICE")
+    }
+
+    pub fn path_argument(&self) -> Argument {
+        argument(self.path(), "MOUNT_POINT")
     }
 
     /// The type that was mounted, or else asked for.

@@ -9,7 +9,7 @@ use crate::words::clip;
 const QUOTE_BYTES: usize = 320;
 
 impl Progress {
-    /// `if_failing` is the hint for a sidecar that reports an error.
+    /// What the sidecar does, and a hint. `if_failing` is that for one that reports an error.
     pub fn describe(&self, if_failing: &'static str) -> (String, &'static str) {
         match self {
             Self::Silent => (
@@ -30,17 +30,17 @@ impl Progress {
 
 impl Sidecar {
     /// Where it is, and the next step.
-    pub fn describe(&self) -> (String, String) {
+    pub(crate) fn describe(&self) -> (String, Inspection) {
         let Self { namespace, pod, container, image, is_running } = self;
         let state = if *is_running { "" } else { ", where it is not running" };
         (
             format!("The sidecar is in the pod {namespace}/{pod}{state}, with the image {image}."),
-            format!(
-                "Read its log: `kubectl -n {} logs {} -c {}`.",
-                argument(namespace, "NAMESPACE"),
-                argument(pod, "POD"),
+            inspect("Read the sidecar's log.").run(sh!(
+                "kubectl -n {} logs {} -c {}",
+                argument(namespace, "DRIVER_NAMESPACE"),
+                argument(pod, "DRIVER_POD"),
                 argument(container, "CONTAINER")
-            ),
+            )),
         )
     }
 }

@@ -1,6 +1,8 @@
 //! The FUSE daemon that a call has started.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::case::printed_by;
+use crate::evidence::telling_line;
 use crate::evidence::tools::Tool;
 use crate::filesystems::is_fuse;
 use crate::paths::is_at_or_below;
@@ -36,4 +38,36 @@ pub fn daemon<'a>(case: &Case<'a>) -> Option<&'a Step> {
 
 pub fn has_unmounted(case: &Case, daemon: &Step) -> bool {
     case.steps.group(daemon).any(|step| step.unmounts() && step.succeeded())
+}
+
+/// A daemon that has left nothing mounted, though the plugin answered OK.
+pub fn gone_after_reply<'a>(case: &Case<'a>) -> Option<&'a Step> {
+    let (mount, daemon) = case.mount.zip(daemon(case))?;
+    let is_bare = case.facts.for_caller.as_ref()?.is_empty()
+        && case.facts.for_plugin.as_ref().is_none_or(Vec::is_empty);
+    let has_given_up = !mount.was_checked()
+        || daemon.failed()
+        || has_unmounted(case, daemon)
+        || matches!(mount.cause(), Some(Cause::DaemonFailed | Cause::MountMissing));
+    (is_bare && has_given_up && !mount.is_countermanded).then_some(daemon)
+}
+
+/// How it ended, what it said last, and how to learn why.
+pub fn describe_end(daemon: &Step) -> (String, Option<String>, Remedy) {
+    let end = match daemon.ending().filter(|ending| ending.is_failure()) {
+        Some(ending) => ending.describe(),
+        None => "exited or unmounted".to_owned(),
+    };
+    let last_words = printed_by(daemon, telling_line(&daemon.output.text));
+    let read = inspect(match last_words {
+        Some(_) => "Read the daemon's output in this event's steps.",
+        None => {
+            "The daemon printed nothing. Read its own log, or syslog, or have the driver run it in \
+             the foreground with its debug option."
+        }
+    });
+    let correct =
+        change("Correct what it reports: usually a wrong option, endpoint or credential.");
+    let summary = format!("The FUSE daemon {} {end} before it served the volume.", daemon.name());
+    (summary, last_words, remedy![read, correct])
 }

@@ -1,6 +1,7 @@
 //! The wording of the causes that say which step failed and how, but not why.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::views;
 use crate::evidence::tools::Tool;
 
 const MAX_LISTED: usize = 4;
@@ -11,6 +12,7 @@ pub fn complete(case: &Case, cause: Cause, mut finding: Finding) -> Finding {
     let logged = case.last_logged().filter(|line| case.fault.is_none() && !line.text.is_empty());
     finding = if cause == Cause::PluginError { finding.lead(error) } else { finding.detail(error) };
     finding = finding.detail(logged.map(|line| quote("The plugin logged", &line.text)));
+    finding = finding.detail(views::path_difference(case));
     let is_telling = |step: &Step| step.ended.is_none() || !case.operation.is_active();
     let mut unplaced: Vec<String> = Vec::new();
     for steps in &case.unplaced {

@@ -66,7 +66,7 @@ pub fn caller_left(case: &Case) -> &'static str {
     }
 }
 
-pub fn stalled(case: &Case, step: &Step, subject: &str, advice: &str) -> Finding {
+pub fn stalled(case: &Case, step: &Step, subject: &str, advice: Inspection) -> Finding {
     let took = format_duration(step.took(case.now));
     let progress = match (step.ended, waiting_on(case, step)) {
         (Some(_), _) => format!("ran for {took} without finishing, and was then stopped"),
@@ -74,7 +74,11 @@ pub fn stalled(case: &Case, step: &Step, subject: &str, advice: &str) -> Finding
         (None, None) => format!("has run for {took}"),
     };
     let was_found = case.facts.waits.iter().any(|wait| wait.step == step.id);
-    Finding::new(format!("{subject} {progress}.{}", caller_left(case)), advice)
+    let watch = was_found.then(|| {
+        inspect("On the node, see whether it still waits.")
+            .run(sh!("ps -o pid,stat,etime,wchan:30,comm -p {}", Argument::from(step.process.pid)))
+    });
+    Finding::new(format!("{subject} {progress}.{}", caller_left(case)), remedy![advice, watch])
         .confirmed_if(was_found && step.is_surely_the_calls())
 }
 

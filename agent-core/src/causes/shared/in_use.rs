@@ -3,27 +3,35 @@
 use std::time::Duration;
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::kernel_log;
 use crate::input::facts::Facts;
+use crate::paths::is_loopback;
 use crate::time::Moment;
 use crate::volumes::health::{Health, NODE, Suspicion, Trouble, Watched};
+use crate::volumes::mounts::Mount;
 
 /// A server or a path that is back within this was only silent for a moment.
 const MOMENT: Duration = Duration::from_secs(15);
 
 /// How long before a failure another line can still be what led to it.
 const LEAD: Duration = Duration::from_mins(10);
+/// A soft mount that is in use gives up on another request within this, while its server is away.
+const SOFT_TIMEOUTS: Duration = Duration::from_mins(4);
 const MAX_WORKLOADS: usize = 8;
 pub const IO_ERRORS: &str = "the device returned I/O errors";
-pub const RESTART: &str = "stop every workload that uses the volume on this node, so that it is unmounted, and start them again";
 
 pub struct InUse<'a> {
     pub watched: &'a Watched,
+    /// One of the paths at which it is mounted, a workload's if there is any.
+    pub mount: &'a Mount,
     pub health: &'a Health,
     pub facts: &'a Facts,
     /// The names of the pods or allocations that have it.
     pub workloads: Vec<String>,
     /// One of its paths has an incident of its own, which failing statistics only repeat.
     pub has_other_incident: bool,
+    /// The size that its claim has, or that an expansion on this node asked for, whichever is more.
+    pub promised_bytes: u64,
     pub stall_after: Duration,
     pub now: Moment,
 }
@@ -93,6 +101,11 @@ impl<'a> InUse<'a> {
         }
     }
 
+    pub fn device_argument(&self) -> Argument {
+        let name = self.watched.block.as_ref().map(|block| format!("/dev/{}", block.name));
+        argument(&name.unwrap_or_default(), "DEVICE")
+    }
+
     pub fn trouble(&self, subject: &str, sign: Sign) -> Option<&'a Trouble> {
         self.health.troubles.of(subject).iter().find(|trouble| trouble.sign == sign)
     }
@@ -125,42 +138,75 @@ impl<'a> InUse<'a> {
                     && (silence.last >= self.watched.since || self.watched.was_found)
             }
         };
-        self.trouble(&self.watched.mount.server, Sign::ServerSilent).filter(is_current)
+        let is_recent = |timeout: &&Trouble| self.now - timeout.last < SOFT_TIMEOUTS;
+        self.of_server(Sign::ServerSilent).filter(is_current).or(self.timeout().filter(is_recent))
+    }
+
+    /// A soft mount has given up on its server, which has not been heard of since.
+    pub fn timeout(&self) -> Option<&'a Trouble> {
+        let heard = self.watched.answered.unwrap_or(self.watched.since);
+        self.of_server(Sign::ServerTimedOut).filter(|timeout| timeout.last > heard)
+    }
+
+    /// Volumes that go through tunnels, as EFS's do, all have the loopback address for their server.
+    /// A line that names it is about this one only if this one is the only one, or fails too.
+    fn of_server(&self, sign: Sign) -> Option<&'a Trouble> {
+        let Watched { mount, statistics_failures, statistics_hang_since, sleeper, .. } =
+            self.watched;
+        let may_be_anothers = is_loopback(&mount.server)
+            && self.health.keys_where(|other| other.mount.server == mount.server).len() > 1;
+        let fails =
+            statistics_failures.0 > 0 || statistics_hang_since.is_some() || sleeper.is_some();
+        self.trouble(&mount.server, sign).filter(|_| !may_be_anothers || fails)
+    }
+
+    /// Its connection to the server was made in the network of a plugin that has since gone.
+    pub fn has_lost_its_network(&self) -> bool {
+        let Some(made_in) = self.watched.network else { return false };
+        let is_replaced = self.facts.networks.is_some_and(|now| now.plugin != made_in);
+        let is_gone = self.facts.networks.is_none() && self.silence().is_some();
+        (is_replaced || is_gone)
+            && self.watched.answered < self.watched.network_left.or(Some(self.now))
     }
 
     /// What led to a failure, as a sentence, and what to do about that.
-    pub fn first_cause(&self) -> (Option<String>, &'static str) {
+    pub fn first_cause(&self) -> (Option<String>, Remedy) {
         let troubles = self.troubles();
         let has = |sign| troubles.iter().find(|trouble| trouble.sign == sign);
         let causes = [
             (
                 Sign::PoolFull,
                 "the storage under it ran out of space",
-                "Grow the thin pool or the backing store",
+                "Grow the thin pool or the backing store.",
+            ),
+            (
+                Sign::FilesystemFull,
+                "the filesystem ran out of space",
+                "Expand the volume. Nothing shows the filesystem to be damaged.",
             ),
             (
                 Sign::PathChanged,
                 "a connection to the storage was lost",
-                "Restore the connection to the storage",
+                "Restore the connection to the storage.",
             ),
             (
                 Sign::TransferFailed,
                 IO_ERRORS,
-                "Check the volume at the provider, and that any thin pool or backing file under it has space",
+                "Check the volume at the provider, and that any thin pool or backing file under it has space.",
             ),
             (
                 Sign::Damaged,
                 "the filesystem detected corruption",
-                "The filesystem needs to be checked",
+                "Plan a check of the filesystem, for a time when it is unmounted.",
             ),
         ];
         let found =
             causes.into_iter().find_map(|(sign, what, remedy)| Some((has(sign)?, what, remedy)));
         match found {
             Some((trouble, what, remedy)) => {
-                (Some(format!("First {what}. {}", logged(&trouble.first))), remedy)
+                (Some(format!("First {what}. {}", logged(&trouble.first))), change(remedy).into())
             }
-            None => (None, "Look for the cause in the node's kernel log"),
+            None => (None, kernel_log("Look for the cause in the node's kernel log.").into()),
         }
     }
 }

@@ -17,4 +17,5 @@ pub mod probe;
 pub mod programs;
 pub mod sizes;
 pub mod taught;
+pub mod views;
 pub mod waiting;

@@ -16,7 +16,10 @@ pub fn wanted_module(case: &Case) -> Option<(String, Option<String>)> {
         |word: &str| args.iter().any(|arg| **arg == *word || arg.ends_with(&format!("={word}")));
     let fabric = ["tcp", "rdma", "fc"].into_iter().find(|word| has(word));
     let named = case.about(Sign::NoSuchModule).next();
-    let name = match (named, case.fault.map_or("", |fault| fault.name())) {
+    let tool = case.fault.map_or("", |fault| fault.name());
+    let name = match (named, tool) {
+        (Some("tcp"), "iscsiadm") => "iscsi_tcp".to_owned(),
+        (Some("iser"), _) => "ib_iser".to_owned(),
         (Some("iSCSI" | "iscsi"), _) => "iscsi_tcp".to_owned(),
         (Some(target @ ("crypt" | "thin-pool" | "multipath" | "snapshot")), _) => {
             format!("dm-{target}")
@@ -25,6 +28,12 @@ pub fn wanted_module(case: &Case) -> Option<(String, Option<String>)> {
         (Some("nvme-fabrics"), _) => format!("nvme-{}", fabric.unwrap_or("fabrics")),
         (Some(name), _) => name.to_owned(),
         (None, "iscsiadm") if said.is_some() => "iscsi_tcp".to_owned(),
+        // Its words for a module that is not loaded differ with each release, so the node is asked.
+        (None, "nvme")
+            if said.is_some() || has("connect") || has("connect-all") || has("discover") =>
+        {
+            format!("nvme-{}", fabric.unwrap_or("fabrics"))
+        }
         (None, "modprobe") => args.iter().find(|arg| !arg.starts_with('-'))?.to_string(),
         _ if case.failed_with(&[Errno::ENODEV]) && is_fuse(case.fs_type()) => "fuse".to_owned(),
         _ if said.is_some() => String::new(),

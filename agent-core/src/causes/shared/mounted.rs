@@ -3,10 +3,43 @@
 use crate::causes::prelude::*;
 use crate::input::facts::Mount;
 
+pub const STOP: &str = "Stop the workload.";
 pub const ON_NODE_DISK: &str = "The workload's writes go to the node's own disk.";
 
-pub const RESCUE: &str = "First pause the workload's writes, and copy what it has written to a place \
-    outside the volume: a restart can delete or hide that data.";
+/// Saves what the workload has written to the node's disk, which its restart deletes or hides.
+/// `stop` says which workloads to stop, and `fix` comes before that.
+pub fn rescue(case: &Case, stop: &str, fix: Remedy) -> Remedy {
+    // A mount that came later hides the directory from all but the container.
+    let is_covered = case.facts.for_caller.iter().flatten().next().is_some()
+        && case.facts.bound_staging.is_none();
+    let source = match (&case.facts.bare_bind, is_covered) {
+        (Some(holder), true) if !holder.path.is_empty() => {
+            argument(&format!("/proc/{}/root{}/.", holder.pid, holder.path), "WORKLOADS_DIRECTORY")
+        }
+        (_, true) => variable("WORKLOADS_DIRECTORY"),
+        (_, false) => argument(&format!("{}/.", case.path()), "MOUNT_POINT"),
+    };
+    let steps = Irreversible {
+        protect: change(
+            "First pause the workload's writes. Then, on the node, copy what it has written to a \
+             place outside the volume: a restart can delete or hide that data.",
+        )
+        .run(sh!(r#"rescued=$(mktemp -d /var/tmp/rescued.XXXXXX) && cp -a {} "$rescued" && echo "$rescued""#, source)),
+        prepare: fix,
+        check: inspect("Go on only if the copy is whole, and so this prints nothing.")
+            .run(sh!(r#"diff -r --no-dereference {} "$rescued""#, source)),
+        text: format!("{stop} What it wrote to the node's disk is then lost, but for your copy."),
+        command: None,
+        afterwards: change("Start the workload again, and merge the copy into the volume.").into(),
+        otherwise: inspect(
+            "Check on the node that the volume is not mounted for the workload. If so, pause its \
+             writes and copy what it has written to a place outside the volume, before anything \
+             restarts it.",
+        )
+        .run(sh!("findmnt -T {}", case.path_argument())),
+    };
+    steps.into()
+}
 
 /// The caller's mounts after a call that was to make one.
 pub fn callers_mounts<'a>(case: &Case<'a>) -> Option<&'a [Mount]> {
@@ -41,7 +74,7 @@ pub fn container_started_earlier(case: &Case, cause: Cause) -> Option<Finding> {
              the change. {ON_NODE_DISK}",
             case.path()
         ),
-        format!("{RESCUE} Then restart the workload to give it the volume."),
+        rescue(case, STOP, Remedy::default()),
     );
     Some(finding.detail(holder).confirmed_if(case.facts.bare_bind.is_some()))
 }

@@ -1,14 +1,30 @@
 //! The size of each layer of a volume that was to grow.
 
 use crate::causes::prelude::*;
-use crate::input::facts::Block;
+use crate::input::facts::{Block, Mount};
 use crate::words::format_size;
 
 pub const FILESYSTEM: &str = "the filesystem";
 
-pub const FIX_THE_TOOL: &str = "Fix the error that the resize tool reports, and run it again. It \
-     needs CAP_SYS_RESOURCE and a read-write mount. It also refuses a filesystem that has \
-     errors: snapshot the volume before you repair the filesystem.";
+pub fn fix_the_tool() -> Change {
+    change(
+        "Fix the error that the resize tool reports; the expansion is then tried again. The tool \
+         needs CAP_SYS_RESOURCE and a read-write mount. It also refuses a filesystem that has \
+         errors: snapshot the volume before you repair the filesystem.",
+    )
+}
+
+/// `path` is where it is mounted. Nothing for a raw block volume.
+fn grow_filesystem(fs_type: &str, device: &Argument, path: &Argument) -> Option<Change> {
+    let step = change("Grow the filesystem while it is mounted.");
+    Some(match fs_type {
+        "devtmpfs" | "tmpfs" => return None,
+        "xfs" => step.run(sh!("xfs_growfs -d {}", path)),
+        "btrfs" => step.run(sh!("btrfs filesystem resize max {}", path)),
+        "ext3" | "ext4" => step.run(sh!("resize2fs {}", device)),
+        _ => step,
+    })
+}
 
 /// A LUKS header takes 16 MiB, and LVM rounds to its extents.
 const LAYER_BYTES: u64 = 32 << 20;
@@ -44,45 +60,79 @@ impl<'a> Sizes<'a> {
         is_short(bytes, self.asked, self.block.is_some_and(|block| !block.layers.is_empty()))
     }
 
-    /// The lowest layer that is too small, and how to make it grow.
-    pub fn stuck_layer(&self) -> Option<(String, &'static str)> {
-        let Some(block) = self.block.filter(|block| self.is_short(block.bytes)) else {
-            return self.filesystem.filter(|bytes| self.is_short(*bytes)).map(|_| {
-                let advice = "The device is large enough. Grow the filesystem while it is mounted: resize2fs \
-                              DEVICE for ext4, xfs_growfs PATH for XFS.";
-                (FILESYSTEM.to_owned(), advice)
-            });
-        };
+    fn short_device(&self) -> Option<&'a Block> {
+        self.block.filter(|block| self.is_short(block.bytes))
+    }
+
+    /// The lowest layer that is too small.
+    pub fn stuck_layer(&self) -> Option<String> {
+        match self.short_device() {
+            Some(block) => Some(format!("the device /dev/{}", block.name)),
+            None => {
+                self.filesystem.filter(|bytes| self.is_short(*bytes)).map(|_| FILESYSTEM.to_owned())
+            }
+        }
+    }
+
+    /// Grows each layer that is too small, of a volume that is mounted so at `path`.
+    pub(in crate::causes) fn grow(&self, mount: Option<&Mount>, path: &str) -> Remedy {
+        let device = self.block.map(|block| format!("/dev/{}", block.name));
+        let device = argument(&device.unwrap_or_default(), "DEVICE");
+        let (fs_type, below) = mount.map_or(("", ""), |mount| (&mount.fstype, &mount.below));
+        let path = argument(&format!("{path}{below}"), "MOUNT_POINT");
+        remedy![
+            self.short_device().map(|block| self.grow_device(block, &device)),
+            grow_filesystem(fs_type, &device, &path),
+        ]
+    }
+
+    fn grow_device(&self, block: &Block, device: &Argument) -> Remedy {
         // A logical volume's disks hold other volumes too, so their size says nothing.
         let has_room_below = block.layers.iter().any(|layer| !self.is_short(layer.bytes));
-        let advice = match &*block.kind {
-            "LVM" => {
-                "vgs shows whether the volume group, which other volumes share, has free \
-                 space. Grow the logical volume with lvextend, to the requested size and no more. \
-                 Then grow the filesystem."
-            }
-            "CRYPT" if has_room_below => {
-                "The disk has grown. Grow the encrypted mapping with cryptsetup resize, which may need the volume's key, and then the filesystem."
-            }
-            "mpath" if has_room_below => {
-                "Rescan each path that still shows the old size (write 1 to \
-                 /sys/block/NAME/device/rescan), run multipathd resize map NAME, and then grow \
-                 the filesystem."
-            }
-            "part" if has_room_below => {
-                "The disk has grown. Grow the partition with growpart, and then the filesystem."
-            }
-            "loop" => {
-                "Check that the backing file has grown, update the loop device's size with \
-                 losetup -c, and then grow the filesystem."
-            }
+        let name = argument(&block.name, "DEVICE_NAME");
+        let map = argument(&block.map, "MAP");
+        let at_provider = inspect("Check at the provider that the volume has grown.");
+        match &*block.kind {
+            "LVM" => remedy![
+                inspect("See whether the volume group, which other volumes share, has free space.").run(sh!("vgs")),
+                change("Grow the logical volume to the requested size, and no more.").run(sh!(
+                    "lvextend -L {}b /dev/mapper/{}",
+                    argument(&self.asked.next_multiple_of(512).to_string(), "BYTES"),
+                    map
+                )),
+            ],
+            "CRYPT" if has_room_below => change(
+                "The disk has grown. Grow the encrypted mapping, which may need the volume's key.",
+            )
+            .run(sh!("cryptsetup resize {}", map))
+            .into(),
+            "mpath" => remedy![
+                (!has_room_below).then_some(at_provider),
+                change("Rescan each of its paths.").run(sh!(
+                    r#"for path in /sys/block/{}/slaves/*; do echo 1 > "$path/device/rescan"; done"#,
+                    name
+                )),
+                change("Grow the multipath device.").run(sh!("multipathd resize map {}", map)),
+            ],
+            "part" if has_room_below => change("The disk has grown. Grow the partition with growpart.").into(),
+            "loop" => remedy![
+                inspect("Check that the backing file has grown.")
+                    .run(sh!(r#"ls -lL "$(losetup -nO BACK-FILE {})""#, device)),
+                change("Update the loop device's size.").run(sh!("losetup -c {}", device)),
+            ],
             _ => {
-                "Check at the provider that the volume has grown. If it has, rescan the disk on \
-                 the node (write 1 to /sys/block/NAME/device/rescan, or run nvme ns-rescan), and \
-                 then grow the filesystem."
+                let rescan = change("If it has, rescan the disk on the node.");
+                let rescan = match block.name.get(..2) {
+                    Some("sd") => rescan.run(sh!("echo 1 > /sys/block/{}/device/rescan", name)),
+                    Some("nv") => rescan.run(sh!(
+                        r#"find /sys/block/{}/device/ -follow -maxdepth 2 -name rescan_controller | while read -r file; do echo 1 > "$file"; done"#,
+                        name
+                    )),
+                    _ => rescan,
+                };
+                remedy![at_provider, rescan]
             }
-        };
-        Some((format!("the device /dev/{}", block.name), advice))
+        }
     }
 
     pub fn describe(&self) -> String {

@@ -27,6 +27,6 @@ pub fn finding(case: &Case) -> Option<(Cause, Finding)> {
             case.method()
         );
         let line = telling_line(&evidence.text).map(|line| quote(&format!("{speaker} said"), line));
-        Some((cause, Finding::new(summary, advice).detail(line)))
+        Some((cause, Finding::new(summary, change(advice)).detail(line)))
     })
 }

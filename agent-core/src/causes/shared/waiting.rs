@@ -19,6 +19,8 @@ pub struct Wait<'a> {
     pub age: Duration,
     pub absence: Option<Absence>,
     pub is_staged: bool,
+    /// It is, and so are all the pod's other volumes.
+    pub is_published: bool,
     /// Records were lost since the pod came.
     pub incomplete: bool,
     /// The driver's socket is known, so its calls would have been seen.
@@ -50,8 +52,9 @@ pub fn posted_earlier(posted: &api::Event) -> Option<Diagnosis> {
     let cause = posted.cause.parse().ok().filter(|cause: &Cause| !about(*cause).endangers_data)?;
     let finding = Finding::new(
         format!("Its last attempt, before the agent started, ended with the cause {cause}."),
-        "kubelet tries again within two minutes, and the agent then reports the details and the \
-         fix.",
+        inspect(
+            "kubelet tries again within two minutes, and the agent then reports the details and the fix.",
+        ),
     );
     Some(Diagnosis::new(cause, kind, finding))
 }

@@ -25,7 +25,7 @@ fn helper_failed(case: &Case) -> Option<Finding> {
     };
     let summary =
         format!("{} ran {}, which {}.", capitalised(case.actor()), fault.name(), outcome(fault)?);
-    Some(Finding::new(summary, advice).lead(case.telling_line()))
+    Some(Finding::new(summary, inspect(advice)).lead(case.telling_line()))
 }
 
 #[cfg(feature = "scripted")]

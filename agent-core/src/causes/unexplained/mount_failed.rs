@@ -5,6 +5,7 @@
 //! - **Fix:** Start from the errno and the kernel log messages. Do not format the volume.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::show_mounts;
 use crate::causes::shared::network::is_network_mount;
 use crate::input::step::Effect;
 
@@ -23,24 +24,24 @@ fn mount_failed(case: &Case) -> Option<Finding> {
         (source, fstype, _) => format!(" for {source} as {fstype}"),
     };
     let advice = match syscall.effect {
-        Effect::Unmount => {
-            "Run findmnt to see what is mounted there. Do not delete the directory while \
-             anything is mounted in it."
-        }
-        Effect::Bind | Effect::Change => {
-            "Check that the source and the target exist for the plugin, and that both are directories or both are files."
-        }
-        _ if is_network_mount(case, fault) => {
+        Effect::Unmount => show_mounts(
+            "See what is mounted there. Do not delete the directory while anything is mounted in it.",
+            &case.path_argument(),
+        ),
+        Effect::Bind | Effect::Change => inspect(
+            "Check that the source and the target exist for the plugin, and that both are directories or both are files.",
+        ),
+        _ if is_network_mount(case, fault) => inspect(
             "Check the share's path and the mount options against the server's settings, and try \
-             the same mount manually on this node, read-only and on an empty directory of your \
-             own."
-        }
-        _ if fault.action.devices().next().is_some() => {
-            "Do not format the volume to make the error go away. blkid -p shows what the device \
-             contains. To try the mount manually, use an empty directory of your own and the \
-             options ro,norecovery: ro alone still writes, to replay the journal."
-        }
-        _ => "This event's steps show the syscall's arguments and what the kernel logged.",
+             the same mount manually on this node, read-only and on an empty directory of your own.",
+        ),
+        _ if fault.action.devices().next().is_some() => inspect(
+            "Do not format the volume to make the error go away. To try the mount manually, use an \
+             empty directory of your own and the options ro,norecovery: ro alone still writes, to \
+             replay the journal. First see what the device contains.",
+        )
+        .run(sh!("blkid -p {}", case.device_argument())),
+        _ => inspect("This event's steps show the syscall's arguments and what the kernel logged."),
     };
     let doubt = match Probe::of(case) {
         Some(Probe { step, content: Probed::NotKnown }) => {

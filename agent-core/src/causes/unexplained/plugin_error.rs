@@ -3,7 +3,7 @@
 //! agent lost trace records, or some steps [could not be attributed to a call](architecture.md#when-a-step-cannot-be-placed).
 //!
 //! - **Confirm:** The plugin's log at the event's time.
-//! - **Fix:** Start from the plugin's error message. After `Aborted`, a later attempt usually succeeds. If steps could not be
+//! - **Fix:** Start from the plugin's error message. If steps could not be
 //!   attributed, the next attempt usually gives a more specific cause. A [signature](signatures.md) can map a recurring error
 //!   message to a cause.
 
@@ -19,7 +19,9 @@ pub const CAUSE: Definition = Definition {
 };
 
 fn plugin_error(case: &Case) -> Option<Finding> {
-    let seen = match case.steps.failures().last() {
+    let failures = case.steps.failures();
+    let first = failures.iter().find(|step| !step.is(Role::CleanUp)).or(failures.first());
+    let seen = match first {
         Some(step) => {
             format!(
                 " Earlier in the call {} {}, but the plugin continued.",
@@ -48,13 +50,12 @@ fn plugin_error(case: &Case) -> Option<Finding> {
         ),
         Outcome::Replied { code: Code::ABORTED, .. } => (
             Code::ABORTED.name(),
-            "The plugin is busy with another call for this volume, and a later attempt usually \
-             succeeds. If none does, look for a long-running helper process of the plugin.",
+            "Start from the plugin's error message. If it speaks of another operation on this \
+             volume, a later attempt usually succeeds.",
         ),
         Outcome::Replied { code, .. } if case.unplaced.is_empty() => (
             code.name(),
-            "The failure is inside the plugin or its backend. Start from the plugin's error \
-             message, and read its log for this volume at the event's time.",
+            "Start from the plugin's error message, and read its log for this volume at the event's time.",
         ),
         Outcome::Replied { code, .. } => (
             code.name(),
@@ -67,13 +68,15 @@ fn plugin_error(case: &Case) -> Option<Finding> {
                     "The plugin closed the connection without answering {}.{seen}",
                     case.method()
                 ),
-                "Check whether the plugin, or a proxy in front of it, is shutting down or recovering from a crash.",
+                inspect(
+                    "Check whether the plugin, or a proxy in front of it, is shutting down or recovering from a crash.",
+                ),
             ));
         }
     };
     Some(Finding::new(
         format!("The plugin answered {} with {answer}.{seen}", case.method()),
-        advice,
+        inspect(advice),
     ))
 }
 

@@ -1,4 +1,4 @@
-//! ext4 or btrfs went read-only, or XFS shut down. The summary names the original failure: a full thin pool, a lost path, I/O
+//! ext4 or btrfs went read-only, or XFS shut down. The summary names the original failure: a full thin pool or btrfs, a lost path, I/O
 //! errors, or filesystem corruption.
 //!
 //! - **Confirm:** `dmesg` for the device; a write in the pod fails. Since Linux 6.12 an aborted ext4 mount still shows `rw`.
@@ -6,8 +6,7 @@
 //!   that it is unmounted, and start them again. If it does not mount, [repair it](#repairing-a-filesystem); do not format it.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::advice::check_filesystem;
-use crate::causes::shared::in_use::RESTART;
+use crate::causes::shared::advice::remount;
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::InUse(filesystem_aborted)).ruled_out_by(&[Cause::DeviceMissing])],
@@ -31,13 +30,16 @@ fn filesystem_aborted(volume: &InUse) -> Option<Finding> {
         "has gone read-only, and every write fails"
     };
     let (first, remedy) = volume.first_cause();
-    let check = check_filesystem(fstype);
+
     let finding = Finding::new(
         format!("The {fstype} filesystem on {} {what}.", volume.device()),
-        format!(
-            "{remedy}. Snapshot the volume, and do not format it. Then {RESTART}: the \
-             filesystem does not recover by itself. If it does not mount, check it. {check}"
-        ),
+        remedy![
+            remedy,
+            change(
+                "Snapshot the volume, and do not format it. The filesystem does not recover by itself."
+            ),
+            remount(),
+        ],
     );
     // The kernel's line names the very device that the node shows to be mounted.
     let last = line.map(|abort| {

@@ -43,7 +43,7 @@ fn reported_abnormal(volume: &InUse) -> Option<Finding> {
         .or((*failures > 0 && error.has(Sign::IoError)).then_some(&error.text));
     let finding = Finding::new(
         "The driver reports that the volume is not healthy.",
-        "Read the driver's message, and check the volume at the provider.",
+        change("Fix what the driver's message describes, and check the volume at the provider."),
     );
     let said = said.filter(|_| !volume.has_other_incident)?;
     Some(finding.detail((!said.is_empty()).then(|| quote("The plugin said", said))))
@@ -53,8 +53,9 @@ fn statistics_fail(volume: &InUse) -> Option<Finding> {
     let (failures, error) = &volume.watched.statistics_failures;
     let finding = Finding::new(
         format!("The last {failures} NodeGetVolumeStats calls for the volume have failed."),
-        "Read the plugin's error message, and check whether the workload can still read and \
-         write the volume.",
+        inspect(
+            "Read the plugin's error message, and check whether the workload can still read and write the volume.",
+        ),
     );
     let said = (!error.text.is_empty()).then(|| quote("The plugin said", &error.text));
     // Some drivers take a raw block volume for a directory, and so fail every time.

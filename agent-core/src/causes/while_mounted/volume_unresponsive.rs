@@ -1,4 +1,4 @@
-//! NodeGetVolumeStats calls hang, the kernel reports a task hung on the volume, or a pod cannot stop because one of its
+//! NodeGetVolumeStats calls hang, a task is hung on the volume, or a pod cannot stop because one of its
 //! processes is blocked on it. The summary names the process and what it waits for.
 //!
 //! - **Confirm:** `cat /proc/PID/stack`.
@@ -46,10 +46,12 @@ fn volume_unresponsive(volume: &InUse) -> Option<Finding> {
     });
     let finding = Finding::new(
         summary,
-        "Do not force-delete the workload while it can still write. Restore what the I/O is \
-         waiting for: the server, the FUSE daemon or the connection to the device. If the \
-         filesystem is frozen, let the snapshot or backup that froze it finish, and thaw it only \
-         if none is running.",
+        change(
+            "Do not force-delete the workload while it can still write. Restore what the I/O is \
+             waiting for: the server, the FUSE daemon or the connection to the device. If the \
+             filesystem is frozen, let the snapshot or backup that froze it finish, and thaw it only \
+             if none is running.",
+        ),
     );
     let finding = finding.detail(task).detail(volume.first_cause().0);
     Some(finding.of_kind(Kind::Stalled).confirmed_if(sleeper.is_some()))

@@ -1,6 +1,6 @@
-//! NodePublishVolume returned OK, but nothing is mounted at the target path, which is missing or empty. The workload writes to
-//! the node's disk. An agent that starts after the call still reports a container that uses such a target, if the target is
-//! empty or the volume is staged.
+//! NodePublishVolume returned OK, but nothing is mounted at the target path, and the workload writes to the node's disk. If the
+//! directory has files in it, as some drivers leave on purpose, it is reported once a container has that directory for a
+//! persistent volume that is writable. The summary says so if a FUSE daemon gave up after the reply.
 //!
 //! - **Confirm:** `findmnt TARGET` prints nothing.
 //! - **Fix:** Pause the workload's writes, and copy what it has written to a place outside the volume. Then restart it, and
@@ -8,14 +8,17 @@
 
 use crate::calls::operations::Source;
 use crate::causes::prelude::*;
+use crate::causes::shared::daemon::{describe_end, gone_after_reply};
 use crate::causes::shared::mounted::{
-    ON_NODE_DISK, RESCUE, container_started_earlier, is_bare, is_open,
+    ON_NODE_DISK, STOP, container_started_earlier, is_bare, is_open, rescue,
 };
+use crate::causes::shared::views;
 use crate::csi::OperationKind;
 use crate::input::facts::Content;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
+        rule(Test::Succeeded(daemon_left_it_bare)).rules_out(&[Cause::DaemonFailed]),
         rule(Test::Succeeded(|case| Some(graded(case, mount_missing(case)?))))
             .needs(bare_binds)
             .ruled_out_by(&[Cause::MountNotPropagated]),
@@ -30,13 +33,22 @@ pub const CAUSE: Definition = Definition {
 };
 
 fn bare_binds(case: &Case, request: &mut FactsRequest) {
-    let may_have_workload = case.operation.kind == OperationKind::Publish
-        && (case.operation.source == Source::Found || case.staged.is_some());
+    let may_have_workload = case.operation.kind == OperationKind::Publish && !case.request.inline;
     request.find_bare_binds = may_have_workload || is_open(case, Cause::PublishWithoutStage);
     request.find_covered_binds = case
         .mount
         .and_then(|mount| mount.cause())
         .is_some_and(|cause| about(cause).bypasses_volume);
+}
+
+fn daemon_left_it_bare(case: &Case) -> Option<Finding> {
+    let is_written = case.operation.kind == OperationKind::Publish && !case.request.read_only;
+    let (summary, last_words, fix) = describe_end(gone_after_reply(case).filter(|_| is_written)?);
+    let summary = format!(
+        "{summary} The plugin answered OK, but nothing is mounted at {}. {ON_NODE_DISK}",
+        case.path()
+    );
+    Some(Finding::confirmed(summary, rescue(case, STOP, fix)).detail(last_words))
 }
 
 fn mount_missing(case: &Case) -> Option<Finding> {
@@ -55,11 +67,11 @@ fn mount_missing(case: &Case) -> Option<Finding> {
         // Without its call, the target may as well be one that is still to be published.
         "The workload is running"
     } else {
-        // A driver may put files or a symlink there instead of a mount. But so does the workload,
-        // which can start before the check, and then has the bare directory and not what was staged.
-        let misses_stage = case.facts.bare_bind.is_some()
-            && case.staged.is_some_and(|staged| staged.seen.is_some());
-        let is_known = misses_stage || is_open(case, Cause::MountMissing);
+        // A driver may put files or a symlink there instead of a mount. But so does a workload that
+        // starts before the check, and what it writes there goes with its pod, whoever came first.
+        let is_staged = case.staged.is_some_and(|staged| staged.seen.is_some());
+        let is_in_use = case.facts.bare_bind.is_some() && (is_staged || !case.request.read_only);
+        let is_known = is_in_use || is_open(case, Cause::MountMissing);
         case.facts.content.filter(|content| is_known || *content != Content::Present)?;
         "The plugin answered OK"
     };
@@ -68,19 +80,20 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     if holder.is_none() && case.operation.source == Source::Found {
         return None;
     }
-    let (summary, advice) = (
-        format!("{what}, but nothing is mounted at {}.", case.path()),
-        "Report this to the driver's maintainers; it often follows a restart of the plugin.",
-    );
+    let summary = format!("{what}, but nothing is mounted at {}.", case.path());
+    let report = report_to_maintainers("it answers OK without a mount, as some do after a restart");
     let finding = if case.request.read_only {
-        Finding::new(format!("{summary} The workload reads an empty directory."), advice)
+        Finding::new(
+            format!("{summary} The workload reads an empty directory."),
+            remedy![change("Restart the workload."), report],
+        )
     } else {
         Finding::confirmed(
             format!("{summary} {ON_NODE_DISK}"),
-            format!("{RESCUE} Then restart the workload. {advice}"),
+            remedy![rescue(case, STOP, Remedy::default()), report],
         )
     };
-    Some(finding.detail(holder))
+    Some(finding.detail(views::path_difference(case)).detail(holder))
 }
 
 /// A workload that only reads loses no data.

@@ -1,4 +1,5 @@
-//! The plugin mounted the volume only in its own mount namespace. The workload writes to the node's disk.
+//! The plugin mounted the volume only in its own mount namespace, or below a chroot from which mounts do not propagate. The
+//! workload writes to the node's disk.
 //!
 //! - **Confirm:** `findmnt PATH` finds it in the plugin's container and not on the node.
 //! - **Fix:** Pause the workload's writes, and copy what it has written to a place outside the volume. Mount kubelet's actual
@@ -6,10 +7,13 @@
 //!   [changes the plugin](#changing-the-plugin). Then restart the workload.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::remount;
 use crate::causes::shared::mounted::{
-    ON_NODE_DISK, RESCUE, container_started_earlier, is_bare, is_open,
+    ON_NODE_DISK, STOP, container_started_earlier, is_bare, is_open, rescue,
 };
+use crate::causes::shared::views;
 use crate::csi::OperationKind;
+use crate::input::facts::Barrier;
 use crate::input::orchestrator::kubelet;
 use crate::paths::parent;
 
@@ -35,36 +39,36 @@ fn mount_not_propagated(case: &Case) -> Option<Finding> {
     {
         return None;
     }
-    let root = kubelet::parse(&case.request.path).map_or(parent(case.path()), |volume| volume.root);
-    let (reason, directory) = match case
-        .facts
-        .barrier
-        .as_ref()
-        .map(|barrier| (&barrier.mount_point, barrier.same_directory))
-    {
-        Some((point, false)) => (
-            format!(
-                " In the plugin's container that path is under {point}, which is not the node's directory."
+    let reason = views::barrier(case).map(|reason| format!(" {reason}")).unwrap_or_default();
+    let summary = format!(
+        "The plugin mounted the volume at {}, but only in its own mount namespace.{reason} {ON_NODE_DISK}",
+        case.path()
+    );
+    // A stage has no workload yet, and its publish gets the steps that save the data.
+    let remedy = match case.operation.kind {
+        OperationKind::Publish => rescue(case, STOP, share_directory(case)),
+        _ => remedy![
+            inspect(
+                "Pause the writes of any workload that has started with it, and copy what it has written."
             ),
-            root,
-        ),
-        Some((point, true)) => (
-            format!(" Mounts under {point} do not propagate out of the plugin's container."),
-            point.as_str(),
-        ),
-        None => (String::new(), root),
+            share_directory(case),
+            remount(),
+        ],
     };
-    Some(Finding::confirmed(
-        format!(
-            "The plugin mounted the volume at {}, but only in its own mount namespace.{reason} \
-             {ON_NODE_DISK}",
-            case.path()
+    Some(Finding::confirmed(summary, remedy))
+}
+
+fn share_directory(case: &Case) -> Remedy {
+    let root = kubelet::parse(&case.request.path).map_or(parent(case.path()), |volume| volume.root);
+    change_plugin(match &case.facts.barrier {
+        Some(Barrier { root: chroot, mount_point, .. }) if !chroot.is_empty() => format!(
+            "Make mounts propagate from the plugin's {mount_point} to the node (mountPropagation: Bidirectional)."
         ),
-        format!(
-            "{RESCUE} {SPARE_THE_PLUGIN} {} Then restart the workload.",
-            (case.orchestrator().how_to_share_directory)(directory)
-        ),
-    ))
+        Some(Barrier { mount_point, same_directory: true, .. }) => {
+            (case.orchestrator().how_to_share_directory)(mount_point)
+        }
+        _ => (case.orchestrator().how_to_share_directory)(root),
+    })
 }
 
 #[cfg(feature = "scripted")]

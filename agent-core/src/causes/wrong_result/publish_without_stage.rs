@@ -5,7 +5,7 @@
 //!   that uses the volume on this node. Then stop them all, so that it is staged again.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::mounted::{ON_NODE_DISK, RESCUE, container_started_earlier, is_open};
+use crate::causes::shared::mounted::{ON_NODE_DISK, container_started_earlier, is_open, rescue};
 use crate::input::facts::Content;
 
 pub const CAUSE: Definition = Definition {
@@ -30,10 +30,10 @@ fn publish_without_stage(case: &Case) -> Option<Finding> {
              {ON_NODE_DISK}",
             case.request.staging
         ),
-        format!(
-            "{RESCUE} Do so for each workload that uses the volume on this node. Then stop \
-             them all, so that it is staged again. NodeStageVolume was skipped or its mount was \
-             lost, for example after a restart of the node or the plugin."
+        rescue(
+            case,
+            "Stop every workload that uses the volume on this node, so that it is staged again.",
+            Remedy::default(),
         ),
     ))
 }

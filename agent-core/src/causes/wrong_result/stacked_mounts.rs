@@ -5,6 +5,7 @@
 //!   shows nothing.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::unmount_by_hand;
 use crate::causes::shared::mounted::{callers_mounts, is_open};
 use crate::input::facts::Mount;
 
@@ -28,10 +29,14 @@ fn stacked_mounts(case: &Case) -> Option<Finding> {
     }
     let finding = Finding::confirmed(
         format!("The volume is mounted {} times at {}.", repeats + 1, case.path()),
-        "Leave the mounts while the workload runs. NodeUnpublishVolume removes only one, so \
-             the rest will keep the volume from being detached. Once no workload uses that path, \
-             unmount it manually, without --lazy or --force, until findmnt shows nothing there. \
-             Report to the driver's maintainers that it mounts without checking first.",
+        remedy![
+            change(
+                "Leave the mounts while the workload runs. NodeUnpublishVolume removes only one, and \
+                 the rest keep the volume from being detached, so go on when the workload has stopped."
+            ),
+            unmount_by_hand(&case.path_argument()),
+            report_to_maintainers("it mounts without checking first"),
+        ],
     );
     Some(finding.of_kind(Kind::Warning))
 }

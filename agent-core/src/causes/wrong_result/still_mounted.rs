@@ -5,6 +5,7 @@
 //!   plugin's container, and whether the volume was mounted more than once.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::{show_mounts, unmount_by_hand};
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::Succeeded(still_mounted))],
@@ -29,10 +30,15 @@ fn still_mounted(case: &Case) -> Option<Finding> {
             case.path(),
             mount.below
         ),
-        "Do not detach the volume while it is mounted, or its unwritten data is lost. Once no \
-         workload uses that path, unmount it manually, without --lazy or --force. Check that the \
-         plugin's unmounts propagate from its container to the node, and whether the volume was \
-         mounted more than once.",
+        remedy![
+            show_mounts(
+                "Do not detach the volume while it is mounted, or its unwritten data is lost. See \
+                 whether it was mounted more than once.",
+                &case.path_argument()
+            ),
+            unmount_by_hand(&argument(&format!("{}{}", case.path(), mount.below), "MOUNT_POINT")),
+            inspect("Check that the plugin's unmounts propagate from its container to the node."),
+        ],
     ))
 }
 

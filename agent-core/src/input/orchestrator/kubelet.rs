@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Orchestrator, VolumePath};
+use crate::remedy::{Irreversible, Remedy, change, inspect, remedy};
+use crate::shell::{CLAIM, NAMESPACE, PV, sh};
 
 const PODS: &str = "/pods/";
 pub const CSI_STAGING: &str = "/plugins/kubernetes.io/csi/";
@@ -24,30 +26,68 @@ const MAX_KNOWN: usize = 16;
 
 /// A claim that is created with `bind-completed` is taken for bound, and so ends up Lost.
 /// `--dry-run` comes first, so that a command that is pasted in part changes nothing.
-pub(crate) const RECREATE_PV: &str = "recreate the PV, because its source cannot be edited. First keep the data: `kubectl patch pv \
-     PV -p '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'`. Stop the claim's pods so \
-     that nothing starts them again (scaling a StatefulSet down can delete its other claims: save \
-     it, and remove it with --cascade=orphan instead). Save the PV with the claim's name and \
-     namespace still in claimRef, or another tenant's claim can take the data: `kubectl patch \
-     --dry-run=client -o yaml pv PV -p \
-     '{\"spec\":{\"claimRef\":{\"uid\":null,\"resourceVersion\":null}}}' > pv.yaml`. Save the \
-     claim: `kubectl annotate --dry-run=client -o yaml -n NAMESPACE pvc CLAIM \
-     pv.kubernetes.io/bind-completed- > claim.yaml`. Check both files, and correct only the \
-     faulty value in pv.yaml. Then run `kubectl delete -f claim.yaml -f pv.yaml` and `kubectl \
-     create -f pv.yaml -f claim.yaml`, and start the workload again.";
+fn recreate_pv(correction: &str) -> Remedy {
+    let steps = Irreversible {
+        protect: change(
+            "A PV's source cannot be edited, so recreate the PV. First keep its data, with the \
+             reclaim policy Retain.",
+        )
+        .run(sh!(r#"kubectl patch pv {} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"#, PV)),
+        prepare: remedy![
+            change(
+                "Stop the claim's pods so that nothing starts them again. Scaling a StatefulSet \
+                 down can delete its other claims: save it, and remove it with --cascade=orphan \
+                 instead.",
+            ),
+            inspect(
+                "Save the PV with the claim's name and namespace still in claimRef, or another \
+                 tenant's claim can take the data.",
+            )
+            .run(sh!(
+                r#"kubectl patch --dry-run=client -o yaml pv {} -p '{{"spec":{{"claimRef":{{"uid":null,"resourceVersion":null}}}}}}' > pv.yaml"#,
+                PV
+            )),
+            inspect("Save the claim.").run(sh!(
+                "kubectl annotate --dry-run=client -o yaml -n {} pvc {} pv.kubernetes.io/bind-completed- > claim.yaml",
+                NAMESPACE,
+                CLAIM
+            )),
+            change(format!("In pv.yaml, {correction}. Change nothing else.")),
+        ],
+        check: inspect("Check both files, and go on only if they are whole and the PV says Retain.")
+            .run(sh!("kubectl create --dry-run=client -f pv.yaml -f claim.yaml && grep Retain pv.yaml")),
+        text: "Delete the claim and the PV.".into(),
+        command: Some(sh!("kubectl delete -f claim.yaml -f pv.yaml")),
+        afterwards: remedy![
+            change("Create them again.").run(sh!("kubectl create -f pv.yaml -f claim.yaml")),
+            change("Start the workload."),
+        ],
+        otherwise: inspect(format!(
+            "Only if you know the PV to be wrong, recreate it and {correction}. \"Recreating a \
+             volume's definition\" in mountscope's manual has the steps that keep its data."
+        ))
+        .run(sh!("kubectl get pv {} -o yaml", PV)),
+    };
+    steps.into()
+}
 
-pub(super) static KUBELET: Orchestrator = Orchestrator {
+pub(crate) static KUBELET: Orchestrator = Orchestrator {
     parse,
     name: |path, names| (names.pv, names.pod_uid) = (path.name.into(), path.workload.into()),
     has_socket: |_| true,
     // The sidecars back off for five minutes.
     no_retry_after: Duration::from_mins(10),
     replaces_workloads: false,
-    mount_options_setting: "mountOptions of the PV and its StorageClass",
+
     fs_type_setting: "fsType of the PV",
     secrets_setting: "the Secret that the PV names",
     privileged_setting: "privileged: true in its container's securityContext",
-    how_to_change_volume: RECREATE_PV,
+    redefine_volume: recreate_pv,
+    change_mount_options: |correction| {
+        change(format!("In the mountOptions of this volume's PV, {correction}."))
+            .run(sh!("kubectl edit pv {}", PV))
+            .into()
+    },
     how_to_share_directory: |directory| {
         format!(
             "Mount the node's {directory} into the plugin's container at the same path, with \

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::api;
 use crate::csi::Request;
+use crate::remedy::Remedy;
 
 pub struct Orchestrator {
     /// Reads a path at or below a volume's mount point.
@@ -21,13 +22,14 @@ pub struct Orchestrator {
     /// does not show that the volume is unwanted, and NotFound is a good answer to one.
     pub replaces_workloads: bool,
     /// Where a user sets these, for advice.
-    pub mount_options_setting: &'static str,
     pub fs_type_setting: &'static str,
     pub secrets_setting: &'static str,
     pub privileged_setting: &'static str,
-    /// Sentences for advice: how to change a volume's type or parameters without losing its data.
-    pub how_to_change_volume: &'static str,
-    /// And how to give a plugin the orchestrator's directory, so that its mounts get out.
+    /// Gives a volume another type or parameter, as the words say, and keeps its data.
+    pub(crate) redefine_volume: fn(&str) -> Remedy,
+    /// Gives it other mount options, as the words say.
+    pub(crate) change_mount_options: fn(&str) -> Remedy,
+    /// How to give a plugin the orchestrator's directory, so that its mounts get out.
     pub how_to_share_directory: fn(&str) -> String,
     /// The setting by which any other container gets the node's later mounts and unmounts.
     pub follow_mounts_setting: &'static str,

@@ -4,6 +4,43 @@ use std::time::Duration;
 
 use super::{Orchestrator, VolumePath};
 use crate::paths::{ancestors, file_name, parent};
+use crate::remedy::{Irreversible, Remedy, change, inspect, remedy};
+use crate::shell::{NAMESPACE, NOMAD_VOLUME, sh};
+
+fn register_again(correction: &str) -> Remedy {
+    let steps = Irreversible {
+        protect: change("Save the volume's definition, whose ExternalID is what finds its data.")
+            .run(sh!(
+                "nomad volume status -type csi -json -namespace {} {} > volume.json",
+                NAMESPACE,
+                NOMAD_VOLUME
+            )),
+        prepare: remedy![
+            change(format!(
+                "Have its specification ready as volume.hcl, with the same namespace, secrets and \
+                 external_id. In it, {correction}."
+            )),
+            change("Stop the jobs that use the volume."),
+        ],
+        check: inspect("Go on only once no allocation uses it.").run(sh!(
+            "nomad volume status -type csi -namespace {} {}",
+            NAMESPACE,
+            NOMAD_VOLUME
+        )),
+        text: "Deregister the volume. Do not delete it, which destroys the data.".into(),
+        command: Some(sh!("nomad volume deregister -namespace {} {}", NAMESPACE, NOMAD_VOLUME)),
+        afterwards: remedy![
+            change("Register it again.").run(sh!("nomad volume register volume.hcl")),
+            change("Start the jobs."),
+        ],
+        otherwise: inspect(format!(
+            "Only if you know the volume's definition to be wrong, register it again and \
+             {correction}. \"Recreating a volume's definition\" in mountscope's manual has the \
+             steps that keep its data."
+        )),
+    };
+    steps.into()
+}
 
 pub(super) static NOMAD: Orchestrator = Orchestrator {
     parse,
@@ -15,14 +52,17 @@ pub(super) static NOMAD: Orchestrator = Orchestrator {
     // This covers a job's first four waits, and is shorter than the time after which a failure pages.
     no_retry_after: Duration::from_secs(270),
     replaces_workloads: true,
-    mount_options_setting: "mount_flags of the volume",
+
     fs_type_setting: "fs_type of the volume",
     secrets_setting: "the secrets block of the volume",
     privileged_setting: "privileged = true in its task's config, which the client must allow",
-    how_to_change_volume: "save the volume's specification and its external_id, and stop the jobs \
-        that use it. Run nomad volume deregister (not delete, which destroys the data), and \
-        register the volume again, corrected, in the same namespace and with the same \
-        external_id.",
+    redefine_volume: register_again,
+    change_mount_options: |correction| {
+        change(format!(
+            "In the mount_flags of the job's volume block, or of the volume, {correction}."
+        ))
+        .into()
+    },
     how_to_share_directory: |_| {
         "Run the plugin's task as privileged, check stage_publish_base_dir in its csi_plugin block, and make \
          sure that the client's data directory is on a shared mount."
@@ -30,6 +70,12 @@ pub(super) static NOMAD: Orchestrator = Orchestrator {
     },
     follow_mounts_setting: "the propagation rslave",
 };
+
+/// Whether it is where a client keeps a plugin's mounts: `csi/TYPE/PLUGIN` in its state directory.
+pub fn is_plugin_directory(path: &str) -> bool {
+    let mut above = path.rsplit('/').skip(1);
+    matches!((above.next(), above.next()), (Some("node" | "monolith"), Some("csi")))
+}
 
 /// A mount point's last part is like `rw-file-system-single-node-writer`.
 pub fn parse(path: &str) -> Option<VolumePath<'_>> {

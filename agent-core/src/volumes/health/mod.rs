@@ -2,15 +2,17 @@
 //! and from the statistics calls that kubelet makes. Nothing here touches a volume.
 
 mod trouble;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::trouble::{Backlog, NODE, Trouble, Troubles, subjects};
+pub use self::watched::{SERVER_HEARD_WITHIN, Suspicion, Watched, is_surely_below};
 use crate::calls::operations::{Operation, Source};
 use crate::csi::{Code, Outcome, Statistics};
 use crate::evidence::{Evidence, Sign};
-use crate::input::facts::{Block, Facts, Mount, Sleeper};
+use crate::input::facts::{Facts, Mount, Sleeper};
 use crate::input::key::Key;
 use crate::time::{Moment, nanos};
 use crate::words::Text;
@@ -19,108 +21,14 @@ use crate::words::Text;
 const EPISODE: Duration = Duration::from_mins(10);
 
 #[derive(Default)]
-pub struct Watched {
-    /// When the agent first knew it to be mounted.
-    pub since: Moment,
-    /// It was mounted before the agent started.
-    pub was_found: bool,
-    pub checked: Moment,
-    /// As the last look found them.
-    pub mount: Mount,
-    pub block: Option<Block>,
-    pub down_since: Option<Moment>,
-    /// The time of its last I/O error, and how many requests its device had completed by then.
-    pub requests_at_error: Option<(Moment, u64)>,
-    /// The last statistics that were given, and when.
-    pub statistics: Option<(Moment, Statistics)>,
-    /// What NodeGetVolumeHealth last said is wrong.
-    pub ill_health: Option<Text>,
-    pub statistics_hang_since: Option<Moment>,
-    /// How many statistics calls in a row have failed, and the last one's error.
-    pub statistics_failures: (u32, Evidence),
-    /// A task that the last two searches found asleep on it, with no sign of life in between.
-    pub sleeper: Option<Sleeper>,
-    /// Why such a task is looked for.
-    pub suspicion: Option<Suspicion>,
-    /// The most that its filesystem can have, where that is known.
-    pub filesystem_bytes: Option<u64>,
-    /// What an expansion has asked for and not got.
-    pub owed_bytes: Option<u64>,
-    /// When its filesystem was last seen to be resized.
-    pub resized: Option<Moment>,
-    /// When a call for its statistics or its health last succeeded.
-    pub answered: Option<Moment>,
-    /// It has an incident, so that every reply about it is news.
-    pub is_audited: bool,
-    /// How many requests its device had completed at the first look.
-    first_requests: Option<u64>,
-    /// What an earlier run of the agent saw mounted.
-    before_restart: Option<Mount>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Suspicion {
-    HungTask,
-    /// Its pod is being deleted, and no unmount has been asked for.
-    PodStays,
-    StatisticsHang,
-}
-
-impl Watched {
-    /// The names by which the kernel's log may speak of it or of what it is built on.
-    pub fn subjects(&self) -> impl Iterator<Item = &str> {
-        let layers = self.block.iter().flat_map(|block| &block.layers);
-        let below = layers.flat_map(|layer| [&*layer.name, &*layer.number]);
-        let top = self.block.iter().map(|block| &*block.name).chain([&*self.mount.server]);
-        top.chain(below).filter(|name| !name.is_empty())
-    }
-
-    pub fn abnormality(&self) -> Option<&Text> {
-        self.ill_health.as_ref().or_else(|| self.statistics.as_ref()?.1.abnormal.as_ref())
-    }
-
-    /// `None` if that cannot be told.
-    pub fn is_same_as_before_restart(&self) -> Option<bool> {
-        self.before_restart.as_ref()?.is_same_filesystem(&self.mount)
-    }
-
-    pub fn has_completed_requests(&self) -> bool {
-        self.block
-            .as_ref()
-            .zip(self.first_requests)
-            .is_some_and(|(block, first)| block.requests > first)
-    }
-
-    /// Statistics give only the least that a filesystem has. So a size that is in doubt stays so
-    /// until they show growth.
-    fn take_size_from(&mut self, statistics: &Statistics) {
-        let total = statistics.total_bytes;
-        let has_grown =
-            self.statistics.as_ref().is_some_and(|(_, before)| total > before.total_bytes);
-        let is_in_doubt =
-            self.owed_bytes.is_some_and(|owed| total < owed - owed / 12 && !has_grown);
-        // Less metadata than this would be unusual.
-        let at_least = total.saturating_add(total / 50);
-        self.filesystem_bytes =
-            self.filesystem_bytes.filter(|most| is_in_doubt || *most >= at_least);
-    }
-
-    fn has_sleeper(&self, sleeper: &Sleeper) -> bool {
-        // A filesystem's own threads are named like jbd2/sdc-8 and xfsaild/sdc.
-        let device =
-            sleeper.holder.name.split_once('/').map(|(_, device)| device.trim_end_matches("-8"));
-        sleeper.devices.contains(&self.mount.device_number)
-            || self.block.as_ref().is_some_and(|block| device == Some(&block.name))
-    }
-}
-
-#[derive(Default)]
 pub struct Health {
     volumes: BTreeMap<Key, Watched>,
     pub troubles: Troubles,
     /// When lines of the kernel's log were last overwritten before they were read.
     pub lines_lost: Option<Moment>,
     last_sleepers: Vec<Sleeper>,
+    /// The tasks that were in uninterruptible sleep at the last round of the watchdog, and its time.
+    watchdog: (Moment, Vec<Sleeper>),
     /// How many more searches a suspicion that has found nothing is worth.
     searches_left: u32,
 }
@@ -162,7 +70,21 @@ impl Health {
             (watched.statistics, watched.ill_health, watched.statistics_hang_since) =
                 (None, None, None);
             watched.statistics_failures = Default::default();
+            (watched.network, watched.most_bytes) = (None, 0);
         }
+    }
+
+    pub fn note_network(&mut self, key: &Key, network: u64) {
+        if let Some(watched) = self.get_mut(key) {
+            watched.network = Some(network);
+        }
+    }
+
+    /// Whether the kernel would have told the agent, had this XFS shut down.
+    pub fn is_known_to_run(&self, watched: &Watched) -> bool {
+        let is_logged =
+            watched.block.as_ref().is_some_and(|block| self.troubles.is_logged_whole(&block.name));
+        watched.mount.fstype != "xfs" || is_logged || watched.logged_since > self.lines_lost
     }
 
     pub fn paid(&mut self, key: &Key) {
@@ -215,6 +137,7 @@ impl Health {
         // What a disk that has gone was called is still needed to find its lines.
         watched.block = block.cloned().or(watched.block.take());
         watched.first_requests = watched.first_requests.or(block.map(|block| block.requests));
+        watched.take_state_from(facts, now);
         (watched.mount, watched.checked) = (mount.clone(), now);
         let is_down = block.is_some_and(|block| block.outage.is_some());
         watched.down_since = watched.down_since.or(Some(now)).filter(|_| is_down);
@@ -274,6 +197,14 @@ impl Health {
                 watched.abnormality().cloned(),
                 watched.statistics_hang_since,
                 watched.statistics_failures.0,
+                watched.fullness().is_some(),
+                watched.shrunk_from().is_some(),
+                watched
+                    .block
+                    .as_ref()
+                    .is_some_and(|block| is_surely_below(watched.total_bytes(), block.bytes)),
+                watched.has_server()
+                    && watched.heard().is_none_or(|at| now - at >= SERVER_HEARD_WITHIN),
             )
         };
         let before = state(watched);
@@ -287,10 +218,10 @@ impl Health {
                 watched.statistics_hang_since = None;
             }
             // These say that the plugin does not want the call, and nothing of the volume.
-            Outcome::Replied {
-                code: Code::UNIMPLEMENTED | Code::INVALID_ARGUMENT | Code::ABORTED,
-                ..
-            } => {}
+            Outcome::Replied { code: Code::UNIMPLEMENTED | Code::ABORTED, .. } => {}
+            // Plugins give this code for a failed stat too, and one that was content with the same request before means that.
+            Outcome::Replied { code: Code::INVALID_ARGUMENT, .. }
+                if watched.statistics.is_none() && error.has(Sign::BadParameter) => {}
             Outcome::Replied { .. } => {
                 watched.statistics_failures =
                     (watched.statistics_failures.0.saturating_add(1), error);
@@ -299,7 +230,11 @@ impl Health {
             Outcome::Abandoned { past_deadline: true } => self.statistics_hang(key, began),
             _ => {}
         }
-        self.get(key).is_some_and(|watched| watched.is_audited || state(watched) != before)
+        let awaits_proof =
+            |watched: &Watched| !watched.log_head.is_empty() && !self.is_known_to_run(watched);
+        self.get(key).is_some_and(|watched| {
+            watched.is_audited || awaits_proof(watched) || state(watched) != before
+        })
     }
 
     /// Returns whether that is news.
@@ -323,6 +258,25 @@ impl Health {
                 (watched.suspicion, self.searches_left) = (watched.suspicion.or(Some(why)), 2);
             }
         }
+    }
+
+    /// Does what the kernel's detector of hung tasks does: it finds those that have not run for a `period`.
+    pub fn watch_over(&mut self, found: &[Sleeper], period: Duration, now: Moment) {
+        if now - self.watchdog.0 < period / 2 {
+            return;
+        }
+        let asleep = found.iter().filter(|sleeper| sleeper.wait.state == 'D').cloned().collect();
+        let (_, before) = std::mem::replace(&mut self.watchdog, (now, asleep));
+        for hung in found.iter().filter(|sleeper| before.contains(sleeper)) {
+            self.suspect(
+                &self.keys_where(|watched| watched.has_sleeper(hung)),
+                Suspicion::HungTask,
+            );
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.volumes.is_empty()
     }
 
     pub fn wants_sleepers(&self) -> bool {

@@ -11,8 +11,15 @@ const MAX_SUBJECTS: usize = 4096;
 /// The subject of lines that name no device.
 pub const NODE: &str = "";
 
-const OF_A_SUBJECT: [Sign; 5] =
-    [Sign::Aborted, Sign::TransferFailed, Sign::Damaged, Sign::PoolFull, Sign::ServerSilent];
+const OF_A_SUBJECT: [Sign; 7] = [
+    Sign::Aborted,
+    Sign::TransferFailed,
+    Sign::Damaged,
+    Sign::PoolFull,
+    Sign::FilesystemFull,
+    Sign::ServerSilent,
+    Sign::ServerTimedOut,
+];
 const OF_THE_NODE: [Sign; 4] = [Sign::PathChanged, Sign::Evicted, Sign::HungTask, Sign::Suppressed];
 const ENDINGS: [Sign; 3] = [Sign::MountedAfresh, Sign::ServerBack, Sign::Resized];
 
@@ -35,32 +42,58 @@ pub fn subjects(signals: &[Signal]) -> impl Iterator<Item = (Sign, &str)> {
     })
 }
 
+/// Only the log shows that XFS has shut down, so it matters how far back the log goes.
+fn is_xfs_mount(sign: Sign, line: &str) -> bool {
+    sign == Sign::MountedAfresh && line.starts_with("XFS")
+}
+
 #[derive(Default)]
-pub struct Troubles(BTreeMap<String, Vec<Trouble>>);
+pub struct Troubles {
+    by_subject: BTreeMap<String, Vec<Trouble>>,
+    /// The devices with XFS of which every line since their mount has been read.
+    logged_whole: BTreeSet<String>,
+}
 
 impl Troubles {
     /// Every mount on the node is logged, which matters only where there has been trouble.
-    pub fn concerns(&self, signals: &[Signal]) -> bool {
-        subjects(signals)
-            .any(|(sign, name)| sign != Sign::MountedAfresh || self.0.contains_key(name))
+    pub fn concerns(&self, line: &str, signals: &[Signal]) -> bool {
+        subjects(signals).any(|(sign, name)| {
+            sign != Sign::MountedAfresh
+                || is_xfs_mount(sign, line)
+                || self.by_subject.contains_key(name)
+        })
+    }
+
+    pub fn is_logged_whole(&self, device: &str) -> bool {
+        self.logged_whole.contains(device)
+    }
+
+    pub fn lines_lost(&mut self) {
+        self.logged_whole.clear();
     }
 
     /// A kind of trouble that was last seen before `forget_before` starts anew.
     pub fn take_in(&mut self, at: Moment, evidence: &Evidence, forget_before: Moment) {
         for (sign, name) in subjects(&evidence.signals) {
+            if is_xfs_mount(sign, &evidence.text) && self.logged_whole.len() < MAX_SUBJECTS {
+                self.logged_whole.insert(name.to_owned());
+            }
             if ENDINGS.contains(&sign) {
                 if sign != Sign::Resized {
-                    self.0.remove(name);
+                    self.by_subject.remove(name);
                 }
                 continue;
             }
-            if self.0.len() >= MAX_SUBJECTS && !self.0.contains_key(name) {
+            if self.by_subject.len() >= MAX_SUBJECTS && !self.by_subject.contains_key(name) {
                 let latest = |all: &[Trouble]| all.iter().map(|own| own.last).max();
-                let oldest =
-                    self.0.iter().min_by_key(|(_, all)| latest(all)).map(|(own, _)| own.clone());
-                self.0.remove(&oldest.unwrap_or_default());
+                let oldest = self
+                    .by_subject
+                    .iter()
+                    .min_by_key(|(_, all)| latest(all))
+                    .map(|(name, _)| name.clone());
+                self.by_subject.remove(&oldest.unwrap_or_default());
             }
-            let all = self.0.entry(name.to_owned()).or_default();
+            let all = self.by_subject.entry(name.to_owned()).or_default();
             let lasts = [Sign::Aborted, Sign::ServerSilent].contains(&sign);
             all.retain(|own| own.sign != sign || lasts || own.last >= forget_before);
             match all.iter_mut().find(|own| own.sign == sign) {
@@ -74,7 +107,7 @@ impl Troubles {
     }
 
     pub fn of(&self, subject: &str) -> &[Trouble] {
-        self.0.get(subject).map_or(&[], Vec::as_slice)
+        self.by_subject.get(subject).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -89,9 +122,12 @@ impl Backlog {
         let text = String::from_utf8_lossy(line);
         let signals = evidence::is_about_mounts(&text).then(|| evidence::classify(&text));
         for (sign, name) in subjects(&signals.unwrap_or_default()) {
-            if [Sign::MountedAfresh, Sign::ServerBack].contains(&sign) {
+            let is_ending = [Sign::MountedAfresh, Sign::ServerBack].contains(&sign);
+            if is_ending {
                 self.0.remove(name);
-            } else if self.0.len() < MAX_SUBJECTS || self.0.contains_key(name) {
+            }
+            let has_room = self.0.len() < MAX_SUBJECTS || self.0.contains_key(name);
+            if has_room && (!is_ending || is_xfs_mount(sign, &text)) {
                 let (all, seen) = (self.0.entry(name.to_owned()).or_default(), (at, line.to_vec()));
                 match all.iter_mut().find(|(own, _)| *own == sign) {
                     Some((_, [_, last])) => *last = seen,
