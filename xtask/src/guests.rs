@@ -70,7 +70,7 @@ const GUESTS: [Guest; 4] = [
 /// On the machine itself, the NFS packages would start services.
 const GUEST_PACKAGES: &[&str] = &["busybox-static", "dmsetup", "nfs-common", "nfs-kernel-server"];
 const MODULES: &[&str] = &["crc32c_generic", "loop", "ext4", "fuse"];
-const GUEST_TEST_MODULES: &[&str] = &["dm_mod", "nfsv4", "nfsd"];
+const GUEST_TEST_MODULES: &[&str] = &["dm_mod", "nfsv4", "nfsd", "veth"];
 const KERNEL_TEST_MODULES: &[&str] = &["xfs"];
 
 fn setting(name: &str, default: &str) -> String {

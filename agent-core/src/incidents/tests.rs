@@ -13,8 +13,11 @@ fn at(minutes: u32) -> Moment {
 }
 
 fn holds(incidents: &Incidents, now: Moment) -> Condition {
-    let diagnosis =
-        Diagnosis::new(Cause::DeviceMissing, Kind::Failed, Finding::new("Gone.", crate::remedy::inspect("Look.")));
+    let diagnosis = Diagnosis::new(
+        Cause::DeviceMissing,
+        Kind::Failed,
+        Finding::new("Gone.", crate::remedy::inspect("Look.")),
+    );
     let event = incidents.event(now, api::Volume::default(), &diagnosis);
     Report::new(diagnosis, event, now.into(), Origin::Call).into()
 }

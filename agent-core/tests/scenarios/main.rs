@@ -3,6 +3,7 @@
 mod advice;
 mod answers;
 mod causes;
+mod checks;
 mod cluster;
 mod endings;
 mod healthy;

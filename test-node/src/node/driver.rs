@@ -72,6 +72,8 @@ pub struct DriverSpec {
     pub registers: bool,
     /// Whether the plugin has CAP_SYS_ADMIN.
     pub privileged: bool,
+    /// Whether it has a network namespace of its own, with nothing in it, as without `hostNetwork`.
+    pub has_own_network: bool,
     /// In place of the node's PATH.
     pub search_path: Option<&'static str>,
     pub container: Container,
@@ -96,6 +98,7 @@ impl DriverSpec {
             behind_proxy: false,
             registers: true,
             privileged: true,
+            has_own_network: false,
             search_path: None,
             container: Container::default(),
         }
@@ -169,6 +172,9 @@ impl DriverSpec {
         };
         let mut command = container.command(node)?;
         command.envs(self.search_path.map(|path| ("PATH", path)));
+        if self.has_own_network {
+            command.args(["unshare", "--net"]);
+        }
         if !self.privileged {
             command.args(["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]);
         }

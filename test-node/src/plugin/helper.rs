@@ -28,6 +28,7 @@ impl Launcher {
         let prefix: &[&str] = match self {
             Self::LookPath | Self::Unchecked => return Ok(Command::new(self.locate(program)?)),
             Self::Nsenter => &["nsenter", "--mount=/proc/1/ns/mnt", "--"],
+            Self::Chroot => &["chroot", "/host"],
             Self::SystemdRun => &["systemd-run", "--wait", "--pipe", "--"],
         };
         let mut command = Command::new(self.locate(prefix[0])?);

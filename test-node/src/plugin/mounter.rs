@@ -69,6 +69,9 @@ impl Mount<'_> {
 
 pub(super) fn unmount(path: &Path, quirks: &Quirks) -> Result<()> {
     match quirks.mount_api {
+        MountApi::Helper if quirks.unmounts_lazily => {
+            quirks.launcher.check("umount", &["-l".as_ref(), path])
+        }
         MountApi::Helper => quirks.launcher.check("umount", &[path]),
         MountApi::Classic | MountApi::New => Ok(umount(path)?),
     }

@@ -34,6 +34,8 @@ pub enum Launcher {
     /// In the node's mount namespace.
     Nsenter,
     SystemdRun,
+    /// Below the container's `/host`.
+    Chroot,
 }
 
 /// What is mounted.
@@ -50,6 +52,8 @@ pub enum Source {
     Daemon(Vec<String>),
     /// A FUSE connection that the plugin opens, and passes to the daemon at this socket.
     FuseSidecar(PathBuf),
+    /// The same, and the plugin keeps the connection open and answers without waiting for the daemon.
+    FuseSidecarLater(PathBuf),
 }
 
 /// How the plugin tells whether a device is blank.
@@ -155,6 +159,8 @@ pub struct Quirks {
     pub probes_for_stats: bool,
     /// While this file exists, NodeGetVolumeStats calls the volume abnormal, with the file's text.
     pub condition_file: Option<PathBuf>,
+    /// The gRPC code of a NodeGetVolumeStats that fails, in place of Internal.
+    pub statistics_code: Option<i32>,
     /// Errors name no device, path or volume.
     pub vague_errors: bool,
     pub mkfs_options: Vec<String>,
@@ -168,6 +174,8 @@ pub struct Quirks {
     pub publishes_direct_volume: bool,
     /// Publish does not check whether the target is mounted already.
     pub publish_mounts_again: bool,
+    /// Unpublish and unstage use `umount -l`.
+    pub unmounts_lazily: bool,
     /// Unpublish and unstage answer OK and do nothing.
     pub never_unmounts: bool,
 }

@@ -27,6 +27,7 @@ use crate::csi::{
 };
 
 const UNIT_BYTES: i32 = 1;
+const UNIT_INODES: i32 = 2;
 const CONTROLLER_SERVICE: i32 = 1;
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
@@ -191,17 +192,21 @@ impl Node for Plugin {
         let entry = self.volumes.lock().await.get(&volume_id).cloned();
         // Statistics do not wait for a call that has the volume's lock.
         let complaint = entry.as_ref().and_then(|entry| entry.try_lock().ok()?.complaint());
+        let code = entry.as_ref().and_then(|entry| entry.try_lock().ok()?.statistics_code());
+        let code = code.map_or(tonic::Code::Internal, tonic::Code::from);
         let volume_condition = complaint.map(|message| Condition { abnormal: true, message });
         if let Some(probe) = entry.and_then(|entry| entry.try_lock().ok()?.probe_for_stats()) {
             tokio::task::block_in_place(probe)
                 .map_err(|error| Status::internal(error.to_string()))?;
         }
         let counts = tokio::task::block_in_place(|| statvfs(path.as_str())).map_err(|errno| {
-            Status::internal(format!("statfs {path}: {}", errno.desc().to_lowercase()))
+            Status::new(code, format!("statfs {path}: {}", errno.desc().to_lowercase()))
         })?;
         let bytes = |blocks: u64| (blocks * counts.fragment_size()).cast_signed();
         let (available, total) = (bytes(counts.blocks_available()), bytes(counts.blocks()));
         let usage = Usage { available, total, used: total - available, unit: UNIT_BYTES };
-        Ok(Response::new(Stats { usage: vec![usage], volume_condition }))
+        let (available, total) = (counts.files_free().cast_signed(), counts.files().cast_signed());
+        let inodes = Usage { available, total, used: total - available, unit: UNIT_INODES };
+        Ok(Response::new(Stats { usage: vec![usage, inodes], volume_condition }))
     }
 }

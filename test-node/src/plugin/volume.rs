@@ -52,6 +52,8 @@ pub(super) struct Volume {
     description: Description,
     quirks: Quirks,
     companions: Vec<Process>,
+    /// A FUSE connection that it holds open.
+    connection: Option<fs::File>,
 }
 
 impl Volume {
@@ -164,6 +166,10 @@ impl Volume {
         Some(move || format::probe(&device?, &quirks).map(drop))
     }
 
+    pub(super) fn statistics_code(&self) -> Option<i32> {
+        self.quirks.statistics_code
+    }
+
     pub(super) fn complaint(&self) -> Option<String> {
         fs::read_to_string(self.quirks.condition_file.as_ref()?).ok()
     }
@@ -203,7 +209,15 @@ impl Volume {
         let source = match &self.quirks.source {
             Source::Fuse => return self.start_fuse(target),
             Source::Daemon(argv) => return self.start_daemon(&argv.clone(), target),
-            Source::FuseSidecar(socket) => return fuse::mount_and_pass(target, socket),
+            Source::FuseSidecar(socket) => {
+                fuse::mount_and_pass(target, socket)?;
+                // This returns once it is served.
+                return Ok(fs::metadata(target).map(drop)?);
+            }
+            Source::FuseSidecarLater(socket) => {
+                self.connection = Some(fuse::mount_and_pass(target, socket)?);
+                return Ok(());
+            }
             Source::Named(source) => source.clone(),
             Source::Device if self.quirks.probing == Probing::Mounting => {
                 let device = self.device()?;

@@ -36,7 +36,7 @@ pub fn serve(mount_point: &Path) -> Result<()> {
 }
 
 /// Mounts, and passes the connection to [`serve_passed`], as the drivers for S3 and GCS do.
-pub fn mount_and_pass(mount_point: &str, socket: &Path) -> Result<()> {
+pub fn mount_and_pass(mount_point: &str, socket: &Path) -> Result<std::fs::File> {
     let device = std::fs::File::options().read(true).write(true).open("/dev/fuse")?;
     let options =
         format!("fd={},rootmode=40000,user_id=0,group_id=0,allow_other", device.as_raw_fd());
@@ -46,8 +46,7 @@ pub fn mount_and_pass(mount_point: &str, socket: &Path) -> Result<()> {
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&passed));
     sendmsg(UnixStream::connect(socket)?, &[IoSlice::new(b"x")], &mut control, SendFlags::empty())?;
-    // This returns once it is served.
-    Ok(std::fs::metadata(mount_point).map(drop)?)
+    Ok(device)
 }
 
 pub fn serve_passed(socket: &Path) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod advice;
 mod attachments;
+mod claims;
 mod connecting;
 mod draining;
 mod forgery;
@@ -62,6 +63,9 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &silent_kubelet::two_volumes_with_one_handle,
                 &silent_kubelet::volume_metadata_that_is_gone,
                 &silent_kubelet::a_secret_that_is_missing,
+                &claims::a_claim_in_two_volumes_of_one_pod,
+                &claims::a_claim_that_is_used_in_the_wrong_mode,
+                &claims::a_clone_that_is_formatted_and_a_disk_that_is_smaller_than_its_claim,
                 &advice::a_recreated_pv_goes_to_its_claim_and_not_to_a_rival,
                 &advice::a_claim_gets_another_data_source,
                 &advice::a_claim_gets_a_corrected_class,

@@ -50,6 +50,8 @@ fn faults_are_explained() {
             nfs::a_closed_port,
             nfs::an_export_for_another_client,
             nfs::a_folder_removed_on_the_server,
+            nfs::a_share_whose_plugin_was_replaced_with_its_network,
+            nfs::a_soft_mount_that_times_out_and_recovers,
             nfs::a_helper_that_retries_a_closed_port,
             // Its helper retries too once the port closes, which would confuse the count above.
             nfs::a_server_that_never_answers,

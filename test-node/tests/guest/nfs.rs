@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use nix::mount::{MsFlags, mount};
 use test_node::kubelet::Volume;
-use test_node::node::Node;
+use test_node::node::{DriverSpec, Node};
 use test_node::process::{Process, run};
 use test_node::wait;
 use tonic::Code;
@@ -31,6 +31,10 @@ struct Server {
 impl Server {
     /// Exports a folder `share` to one client.
     fn start(node: &Node, client: &str) -> Result<Self> {
+        Self::start_at(node, SERVER, client)
+    }
+
+    fn start_at(node: &Node, address: &str, client: &str) -> Result<Self> {
         if !Path::new(EXPORT).exists() {
             for (fs_type, folder) in [("tmpfs", EXPORT), ("nfsd", CONTROLS)] {
                 fs::create_dir_all(folder)?;
@@ -51,7 +55,7 @@ impl Server {
             let mut files = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
             Ok(files.any(|file| file.ends_with("nfsd.fh/channel")))
         })?;
-        run(Command::new("rpc.nfsd").args(["--no-nfs-version", "3", "--host", SERVER, "1"]))?;
+        run(Command::new("rpc.nfsd").args(["--no-nfs-version", "3", "--host", address, "1"]))?;
         Ok(Self { _mountd: mountd })
     }
 }
@@ -107,6 +111,57 @@ pub fn a_folder_removed_on_the_server(node: &Node, rig: &mut Rig) -> Result<()> 
     let event = rig.first_event(&volume, "failed", "stale_mount")?;
     assert!(event.summary.starts_with(&format!("The mount of {} ", text(&staging))), "{event:?}");
     Ok(rig.kubelet.unstage(&volume)?)
+}
+
+pub fn a_share_whose_plugin_was_replaced_with_its_network(
+    node: &Node,
+    rig: &mut Rig,
+) -> Result<()> {
+    // From the range for documentation, on a link of the guest's own.
+    const ENDS: [&str; 2] = ["198.51.100.1", "198.51.100.2"];
+    let spec = DriverSpec { has_own_network: true, ..DriverSpec::new("podnet.example.org") };
+    let plugin = spec.start(node)?;
+    let (pid, [server, client]) = (plugin.process.pid(), ENDS);
+    let link = format!(
+        "ip link add node0 type veth peer name pod0 netns {pid} && ip addr add {server}/30 dev node0 && \
+         ip link set node0 up && nsenter -t {pid} -n sh -c 'ip addr add {client}/30 dev pod0 && ip link set pod0 up'"
+    );
+    run(Command::new("sh").args(["-c", &link]))?;
+    let _server = Server::start_at(node, server, client)?;
+    let volume = sourced_volume("podnet", "nfs", &format!("{server}:/share"))?
+        .flag("vers=4.2")
+        .flag("soft")
+        .flag("timeo=1")
+        .flag("retrans=1");
+    plugin.kubelet().stage(&volume)?;
+    rig.await_verdict(&volume, "healthy")?;
+
+    drop(plugin);
+    run(Command::new("ip").args(["link", "delete", "node0"]))?;
+    let _successor = spec.start(node)?;
+    let event = rig.agent.await_event("the dead mount", |event| event.volume.id == volume.id)?;
+    assert_verdict(&event, "failed", "stale_mount");
+    assert_summary_names(&event, "network namespace");
+    Ok(())
+}
+
+pub fn a_soft_mount_that_times_out_and_recovers(node: &Node, rig: &mut Rig) -> Result<()> {
+    // Any other mount of the usual address would share its lines.
+    const ADDRESS: &str = "127.0.0.2";
+    let server = Server::start_at(node, ADDRESS, "127.0.0.0/8")?;
+    let volume = sourced_volume("soft", "nfs", &format!("{ADDRESS}:/share"))?;
+    let volume =
+        ["vers=4.2", "soft", "timeo=5", "retrans=1"].into_iter().fold(volume, Volume::flag);
+    rig.kubelet.mount(&volume)?;
+    rig.await_verdict(&volume, "healthy")?;
+    drop(server);
+    assert!(fs::write(rig.kubelet.target_path(&volume).join("table"), "rows").is_err());
+    let incident = rig.first_event(&volume, "failed", "server_unreachable")?;
+    incident.kernel_line("timed out")?;
+    let _server = Server::start_at(node, ADDRESS, "127.0.0.0/8")?;
+    wait::until("statistics", || Ok(rig.kubelet.stats(&volume).is_ok()))?;
+    rig.assert_resolved(&incident, "cleared")?;
+    Ok(rig.kubelet.unmount(&volume)?)
 }
 
 pub fn a_server_that_never_answers(_: &Node, rig: &mut Rig) -> Result<()> {

@@ -180,6 +180,25 @@ impl Rig {
         Event::parse_lines(&self.ask(&["explain", name, "--output", "json"])?)
     }
 
+    /// Waits until `explain` leads with this verdict, and gives its event that has the checks.
+    pub fn await_verdict(&self, volume: &Volume, kind: &str) -> Result<Event> {
+        let mut last = Vec::new();
+        let found = wait::for_some(kind, || {
+            last = self.explain(&volume.id).unwrap_or_default();
+            let is_settled = |event: &&Event| {
+                !event.checks.is_empty() && !event.summary.contains("about to check")
+            };
+            Ok(last
+                .iter()
+                .find(is_settled)
+                .filter(|event| event.kind == kind && last[0].kind == kind)
+                .cloned())
+        });
+        let found = found.with_context(|| format!("{last:#?}"))?;
+        ensure!(kind == "healthy" || last.iter().all(|event| event.kind != "healthy"), "{last:#?}");
+        Ok(found)
+    }
+
     /// Starts `mountscope watch` with the log `watch-FORMAT`, and waits until it shows calls.
     pub fn watch(&self, node: &Node, format: &str) -> Result<Process> {
         let log = format!("watch-{format}");

@@ -1,5 +1,5 @@
 //! The plugin mounted the volume only in its own mount namespace, or below a chroot from which mounts do not propagate. The
-//! workload writes to the node's disk.
+//! workload writes to the node's disk. It is `likely` if a later attempt fails where the plugin has such a mount.
 //!
 //! - **Confirm:** `findmnt PATH` finds it in the plugin's container and not on the node.
 //! - **Fix:** Pause the workload's writes, and copy what it has written to a place outside the volume. Mount kubelet's actual
@@ -19,6 +19,7 @@ use crate::paths::parent;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
+        rule(Test::Failed(in_the_way)),
         rule(Test::Succeeded(mount_not_propagated)),
         rule(Test::Succeeded(|case| container_started_earlier(case, Cause::MountNotPropagated))),
     ],
@@ -56,6 +57,28 @@ fn mount_not_propagated(case: &Case) -> Option<Finding> {
         ],
     };
     Some(Finding::confirmed(summary, remedy))
+}
+
+/// An earlier attempt has left mounts that only the plugin has. No workload starts meanwhile.
+fn in_the_way(case: &Case) -> Option<Finding> {
+    let is_private =
+        case.facts.for_caller.as_ref()?.is_empty() && !case.facts.for_plugin.as_ref()?.is_empty();
+    let is_harmless = case.operation.kind == OperationKind::Stage && case.facts.pods_propagate;
+    if !case.operation.kind.mounts()
+        || !is_private
+        || is_harmless
+        || case.steps.iter().any(Step::attached)
+    {
+        return None;
+    }
+    case.facts.barrier.as_ref()?;
+    let summary = format!(
+        "{} failed where the plugin has a mount that the node lacks. {}",
+        case.method(),
+        views::path_difference(case)?
+    );
+    let finding = Finding::new(summary, share_directory(case)).detail(case.quoted_error());
+    Some(finding.only_possible_if(case.error_points_elsewhere()))
 }
 
 fn share_directory(case: &Case) -> Remedy {
