@@ -280,11 +280,12 @@ pub struct Statistics {
 impl Statistics {
     /// Filesystems refuse writes a little before the end, and keep up to a twelfth for root.
     pub fn is_out_of_space(&self) -> bool {
-        const LAST_BYTES: u64 = 16 << 20;
+        let last_bytes =
+            (self.total_bytes / 100).clamp(1 << 20, 16 << 20).min(self.total_bytes / 10);
         let unused = self.total_bytes.saturating_sub(self.used_bytes);
         let is_given = self.available_bytes > 0 || unused <= self.total_bytes / 12;
         let free = if is_given { self.available_bytes } else { unused };
-        self.used_bytes > 0 && free < (self.total_bytes / 100).min(LAST_BYTES)
+        self.used_bytes > 0 && free < last_bytes
     }
 }
 

@@ -16,14 +16,16 @@ use crate::time::{format_date, format_duration};
 use crate::volumes::health::Watched;
 use crate::volumes::mounts::{Mount, MountState};
 
-/// A published volume's checks say all that its stage's would, once that has been looked at.
+/// Once a mount has been looked at, its volume's incident says more than its checks, and a
+/// publish's checks say all that its stage's would.
 fn checks_to_show(view: &View, mount: &Mount) -> Option<Vec<api::Check>> {
     let key = mount.by.use_key();
     let is_published = || {
         view.volumes.mounts().of_volume(&key).any(|other| other.by.kind == OperationKind::Publish)
     };
     let is_settled = mount.state == MountState::Healthy && mount.exited_daemon.is_none();
-    if mount.by.kind == OperationKind::Stage && is_settled && is_published() {
+    let has_incident = view.incidents.get(&key).is_some() && mount.by.kind.mounts();
+    if is_settled && (has_incident || (mount.by.kind == OperationKind::Stage && is_published())) {
         return None;
     }
     checks::of_mount(view, mount)

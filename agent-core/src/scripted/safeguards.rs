@@ -8,9 +8,9 @@ const LIMITS: [usize; 2] = [512, 1536];
 
 /// A step that can do harm, and words that must come before it.
 const GUARDED: &[(&str, &str)] = &[
-    ("kubectl delete", "Retain"),
-    ("kubectl delete", "name and namespace still in claimRef"),
-    ("kubectl delete", "Check both files"),
+    ("kubectl delete -f", "Retain"),
+    ("kubectl delete -f", "name and namespace still in claimRef"),
+    ("kubectl delete -f", "Check both files"),
     ("replace --force -f claim.yaml", "still Pending"),
     ("replace --force -f driver.yaml", "has no attach step"),
     ("out-of-service", "powered off"),
@@ -21,7 +21,8 @@ const GUARDED: &[(&str, &str)] = &[
     ("xfs_repair", "snapshot"),
     ("fsck -n", "snapshot"),
     ("btrfs check", "snapshot"),
-    ("repair it. ", "mounted on no node"),
+    ("damaged files can be lost", "mounted on no node"),
+    ("delete volumeattachment", "the volume is detached"),
     ("tmpfs", "has none"),
     ("unmount it manually", "no workload uses"),
     ("unmount that path", "no workload uses"),

@@ -198,5 +198,8 @@ fn a_healthy_volume_is_explained_by_what_was_checked_and_its_capacity() {
     node.give_statistics(statistics).wait(5);
     let first = &node.engine.explain("v").events[0];
     assert_eq!([&*first.kind, &first.operation], ["healthy", "use"]);
-    assert!(first.summary.contains("15 MiB used of 60 MiB"), "{}", first.summary);
+    assert!(
+        first.checks.iter().any(|check| check.summary.contains("15 MiB used of 60 MiB")),
+        "{first:?}"
+    );
 }

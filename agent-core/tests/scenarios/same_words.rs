@@ -24,7 +24,12 @@ fn a_device_that_cannot_be_closed_after_the_unmount_is_device_busy() {
     ] {
         let mut node = Node::new();
         let event = unstaging(&mut node).run(command, code, output).fail().gives(cause);
-        assert_eq!(event.advice.contains("mountinfo"), cause == DeviceBusy, "{}", event.advice);
+        assert_eq!(
+            safeguards::remedy_in_full(event).contains("mountinfo"),
+            cause == DeviceBusy,
+            "{}",
+            event.advice
+        );
     }
 }
 

@@ -239,9 +239,15 @@ impl Inspector {
             };
             // An old search may have the daemon that has since died.
             facts.daemons = search(since).filter(Vec::is_empty).or_else(|| search(asked));
-            let (daemons, plugin) =
-                (facts.daemons.as_deref(), request.plugin.map(|plugin| plugin.pid));
-            facts.filesystem.is_served = fuse::is_served(fuse.device_number, daemons, plugin);
+            let plugin = request.plugin.map(|plugin| plugin.pid);
+            let is_served = |daemons: &Option<Vec<Holder>>| {
+                fuse::is_served(fuse.device_number, daemons.as_deref(), plugin)
+            };
+            // The hints may have led only to a plugin that has passed the connection on.
+            let of_node =
+                || self.open_files.fuse_daemons(fuse.device_number, &request.path, &[], asked);
+            facts.filesystem.is_served =
+                is_served(&facts.daemons).or_else(|| is_served(&Some(of_node()?)));
         }
         if nomad::parse(&request.path).is_some() {
             facts.host_path = path;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use test_node::agent::Event;
 use test_node::kubelet::Volume;
 use test_node::node::{DriverSpec, Node};
-use test_node::plugin::{Prelude, Source};
+use test_node::plugin::{FUSE_DAEMON, Prelude, Source};
 use tonic::Code;
 
 use crate::harness::*;
@@ -176,9 +176,11 @@ fn the_plugins_own_words_decide_between_a_lost_volume_a_format_and_a_wait() {
 #[test]
 fn a_daemon_that_leaves_a_pod_on_the_nodes_disk_puts_data_at_risk() {
     isolated(|node| {
-        let script = "mount -t tmpfs none \"$2\"; (sleep 0.2; echo 's3fs: wrong key' >&2; umount \"$2\") & exit 0";
+        let script = format!(
+            r#"{FUSE_DAEMON} fuse "$2" & sleep 1; echo 's3fs: wrong key' >&2; umount "$2"; wait"#
+        );
         let spec =
-            DriverSpec { stages: false, ..DriverSpec::default() }.with_program("s3fs", script);
+            DriverSpec { stages: false, ..DriverSpec::default() }.with_program("s3fs", &script);
         let mut rig = Rig::with(node, &spec, &[])?;
         let volume = Volume::new("bucket")?
             .quirk(|q| q.source = Source::Daemon(strings(&["s3fs", "bucket", "{target}"])));

@@ -34,21 +34,21 @@ fn a_mount_below_a_one_way_chroot_is_mount_not_propagated() {
 fn a_device_that_only_the_plugin_lacks_is_said_to_be_on_the_node() {
     isolated(|node| {
         let mut spec = DriverSpec::default();
-        let volume = volume_on("late", node.formatted_image("ext4")?)?;
+        let disk = node.formatted_image("ext4")?.attach()?;
         let link = Path::new("/run/links/data");
-        volume.disk.as_ref().unwrap().link(link)?;
+        disk.link(link)?;
         // A copy of the links from before the disk came, as a container's own /dev is.
         let copy = Path::new(SHARED).join("links");
         fs::create_dir(&copy)?;
         spec.container.bind(&copy, "/run/links".as_ref(), Propagation::None);
         let mut rig = Rig::with(node, &spec, &[])?;
         let event = rig.failed_mount(
-            &volume.clone().quirk(|q| q.device = Some(link.into())),
+            &Volume::new("late")?.quirk(|q| q.device = Some(link.into())),
             "device_missing",
         )?;
         assert_summary_names(
             &event,
-            &format!("the node has {}", volume.device().trim_start_matches("/dev/")),
+            &format!("the node has {}", disk.path().trim_start_matches("/dev/")),
         );
         assert_summary_names(&event, "its mount at /run/links");
         assert!(!event.advice.contains("provider"), "{}", event.advice);

@@ -38,16 +38,15 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-/// What a query printed, such as `ls` or `stat`, if the plugin then gave up. Any other step that
+/// A query, such as `ls` or `stat`, that met a dead mount before the plugin gave up. Any other step that
 /// fails is the call's fault.
-fn found_by_query(case: &Case) -> Option<String> {
-    let is_last =
-        |step: &&Step| step.is(Role::Query) && step.failed() && case.steps.ends_with(step);
-    let query = case.steps.iter().filter(is_last).rfind(|step| step.output.has(Sign::DeadMount))?;
+fn failed_query<'a>(case: &Case<'a>) -> Option<&'a Step> {
     if case.fault.is_some() || case.error_points_elsewhere() {
         return None;
     }
-    Some(printed_by(query, query.output.line_with(Sign::DeadMount)).unwrap_or_default())
+    let is_last =
+        |step: &&Step| step.is(Role::Query) && step.failed() && case.steps.ends_with(step);
+    case.steps.iter().filter(is_last).rfind(|step| step.output.has(Sign::DeadMount))
 }
 
 /// Nothing can be published from a dead mount, whatever the plugin says of it.
@@ -106,7 +105,9 @@ fn plugins_mount_is_dead(case: &Case) -> Option<Finding> {
 /// Sockets fail with the same words as dead mounts, so something has to be mounted.
 fn stale_mount(case: &Case) -> Option<Finding> {
     let said = case.printed(Sign::DeadMount).or_else(|| case.replied(Sign::DeadMount));
-    let said = said.or_else(|| found_by_query(case));
+    let query = failed_query(case);
+    let said = said.or(query
+        .map(|step| printed_by(step, step.output.line_with(Sign::DeadMount)).unwrap_or_default()));
     let is_new_mount =
         case.failed_syscall().is_some_and(|(syscall, _)| syscall.effect == Effect::Mount);
     let by_errno = case.failed_with(&[Errno::ESTALE])
@@ -116,6 +117,7 @@ fn stale_mount(case: &Case) -> Option<Finding> {
     }
     let mut named = case
         .complaints()
+        .chain(query)
         .map(|step| &step.output)
         .chain([case.error()])
         .flat_map(|evidence| evidence.about(Sign::DeadMount));

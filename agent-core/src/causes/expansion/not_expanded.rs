@@ -10,7 +10,6 @@ use crate::causes::prelude::*;
 use crate::causes::shared::fallback::outcome;
 use crate::causes::shared::sizes::{FILESYSTEM, Sizes, fix_the_tool};
 use crate::volumes::health::is_surely_below;
-use crate::words::format_size;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
@@ -38,15 +37,14 @@ fn smaller_than_promised(volume: &InUse) -> Option<Finding> {
     let filesystem = counted.map(|(_, statistics)| statistics.total_bytes).filter(is_short);
     let sizes = Sizes::new(promised, Some(block), filesystem);
     let layer = sizes.stuck_layer()?;
-    let finding = Finding::new(
+    let finding = Finding::confirmed(
         format!(
-            "The volume should have {}, but {layer} is smaller.{}",
-            format_size(promised),
+            "The volume is mounted, but {layer} is smaller than it should be.{}",
             sizes.describe()
         ),
         sizes.grow(Some(&watched.mount), volume.mount.callers_path()),
     );
-    Some(finding.of_kind(Kind::Warning).confirmed_if(sizes.is_short(block.bytes)))
+    Some(finding.of_kind(Kind::Warning))
 }
 
 fn not_expanded(case: &Case) -> Option<Finding> {
