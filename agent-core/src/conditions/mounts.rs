@@ -96,7 +96,9 @@ pub fn probed(node: &mut Node, probe: Probe) {
     if probe.finds_it_dead() {
         found_by_call(node, &probe.driver, &probe.call.request, probe.call.caller);
     }
+    let volume = node.volumes.mounts().made_by(&probe.call.request.path).map(Operation::use_key);
     node.volumes.handle_probe(probe);
+    volume.inspect(|volume| journal::save_changed_checks(node, volume));
 }
 
 pub(super) fn note_unwanted(node: &mut Node) {

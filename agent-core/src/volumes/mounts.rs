@@ -332,16 +332,11 @@ impl Mounts {
         }
     }
 
-    /// The volume has given its statistics. Returns the FUSE mounts for which that is the first answer.
-    pub(super) fn note_served(&mut self, volume: &Key) -> Vec<OperationId> {
-        let is_news = |mount: &&Mount| {
-            !mount.is_served && mount.seen.as_ref().is_some_and(facts::Mount::is_fuse)
-        };
-        let ids: Vec<_> = self.of_volume(volume).filter(is_news).map(|mount| mount.by.id).collect();
-        for id in &ids {
-            self.by_id.entry(*id).and_modify(|mount| mount.is_served = true);
+    /// The volume has given its statistics.
+    pub(super) fn note_served(&mut self, volume: &Key) {
+        for id in self.of_volume(volume).map(|mount| mount.by.id).collect::<Vec<_>>() {
+            self.by_id.entry(id).and_modify(|mount| mount.is_served = true);
         }
-        ids
     }
 
     pub fn has_room_for(&self, path: &str) -> bool {

@@ -207,9 +207,7 @@ impl Volumes {
         }
         if outcome.code() == Some(Code::OK) {
             self.expect_server(&key);
-            for served in self.mounts.note_served(&key) {
-                self.timers.set(Timer::Mount(served), self.now);
-            }
+            self.mounts.note_served(&key);
         }
         if let Some(mount) = self.mounts.get_mut(id).filter(|_| has_changed && !is_reported) {
             mount.symptom = symptom;

@@ -30,7 +30,18 @@ fn unsupported_features(case: &Case) -> Option<Finding> {
         );
         return Some(finding.detail(said));
     }
+        // Only the formats that XFS has retired are named.
+    let is_retired = case.about(Sign::UnknownFeatures).next().is_some();
     let (reason, advice) = match case.steps.last(Role::Format).is_some_and(Step::succeeded) {
+        _ if is_retired => (
+            " It is in an old XFS format that this kernel was built without.",
+            change(
+                "Do not format or repair the volume. Run the workload on a node whose kernel has \
+                 CONFIG_XFS_SUPPORT_V4 and CONFIG_XFS_SUPPORT_ASCII_CI, and copy the data to a new \
+                 volume there.",
+            )
+            .into(),
+        ),
         _ if case.logged(Sign::UnknownFeatures).is_none() && !case.mount_failed() => (
             " The filesystem tools are too old for these features.",
             change_plugin(

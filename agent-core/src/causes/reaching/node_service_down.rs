@@ -20,8 +20,7 @@ pub const CAUSE: Definition = Definition {
 const ISCSID: &str = "iscsid";
 
 /// Any other name is a socket's, which must not be taken for a unit to start.
-const SERVICES: [&str; 7] =
-    [ISCSID, MULTIPATHD, "rpc.statd", "rpcbind", "rpc.gssd", "glusterd", "lvmlockd"];
+const SERVICES: [&str; 5] = [ISCSID, MULTIPATHD, "rpc.statd", "glusterd", "lvmlockd"];
 
 /// `None` if the words name no known service.
 fn named_service(case: &Case) -> Option<&'static str> {
@@ -78,7 +77,7 @@ fn node_service_down(case: &Case) -> Option<Finding> {
                 "rpc.statd" => {
                     ("rpc-statd", Some("Or mount with NFS version 4, which does not need it."))
                 }
-                "rpc.gssd" => ("rpc-gssd", None),
+                
                 _ => (name, None),
             };
             let check = (name == MULTIPATHD).then(|| {

@@ -36,7 +36,7 @@ pub fn complete(case: &Case, cause: Cause, mut finding: Finding) -> Finding {
     finding.detail((!unplaced.is_empty()).then_some(sentence))
 }
 
-/// As in "iscsiadm exited with code 20 (iscsid is not running)".
+/// As in "iscsiadm exited with code 20 (it cannot connect to iscsid)".
 pub fn outcome(step: &Step) -> Option<String> {
     let meaning = step.exit_code().and_then(|code| Tool::of(step.name()).meaning(code));
     let meaning = meaning.map(|meaning| format!(" ({meaning})")).unwrap_or_default();
