@@ -1,10 +1,15 @@
 //! Filesystem types, and the servers in their sources.
 
-/// The host in `host:/export`, `[::1]:/export` or `//host/share`.
+/// The host in `host:/export`, `[::1]:/export` or `//host/share`, as the kernel's log names it.
 pub fn server_of(source: &str) -> Option<&str> {
     let host = match source.strip_prefix("//") {
         Some(rest) => rest.split('/').next()?,
-        None => source.split_once(":/")?.0,
+        None => {
+            let host = source.split_once(":/")?.0;
+            // Ceph's list of monitors has more than one pair of brackets.
+            let address = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+            address.filter(|address| !address.contains(']')).unwrap_or(host)
+        }
     };
     Some(host).filter(|host| !host.is_empty())
 }

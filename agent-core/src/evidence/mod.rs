@@ -4,6 +4,8 @@
 //! `--evidence minimal` changes a cause. A recording without signals gets them from its text.
 
 mod blkid;
+#[cfg(test)]
+mod examples;
 mod lines;
 mod resize;
 mod sign;

@@ -73,7 +73,7 @@ fn parse<Meaning: DeserializeOwned>(file: &[u8]) -> Result<Vec<Spanned<Entry<Mea
 }
 
 impl<Meaning> Entry<Meaning> {
-    fn patterns(&self) -> [Option<&str>; 3] {
+    pub fn patterns(&self) -> [Option<&str>; 3] {
         [Some(&self.pattern), self.with.as_deref(), self.unless.as_deref()]
     }
 
@@ -85,6 +85,10 @@ impl<Meaning> Entry<Meaning> {
     fn admits(&self, line: &str) -> bool {
         let matches = |index| self.regex(index).map(|own| own.is_match(line.as_bytes()));
         matches(1).unwrap_or(true) && !matches(2).unwrap_or(false)
+    }
+
+    pub fn is_match(&self, line: &str) -> bool {
+        self.regex(0).is_some_and(|pattern| pattern.is_match(line.as_bytes())) && self.admits(line)
     }
 
     /// What the first of the pattern's named groups to match has matched.
@@ -106,11 +110,8 @@ impl<Meaning> Entry<Meaning> {
                 return Err(format!("{pattern:?} matches every line"));
             }
         }
-        let matches = |line: &str| {
-            self.regex(0).is_some_and(|own| own.is_match(line.as_bytes())) && self.admits(line)
-        };
         match &self.example {
-            Some(example) if !example.lines().any(matches) => {
+            Some(example) if !example.lines().any(|line| self.is_match(line)) => {
                 Err("it does not match its own example".to_owned())
             }
             _ if self.advice.len() > MAX_ADVICE_BYTES => {
@@ -219,42 +220,29 @@ impl Signatures {
 mod tests {
     use super::*;
 
+    impl Table<Sign> {
+        pub fn entries(&self) -> &[Entry<Sign>] {
+            &self.entries
+        }
+    }
+
+    impl Entry<Sign> {
+        /// A copy with another expression in the place of one of its own.
+        pub fn replacing(&self, old: &str, new: &str) -> Self {
+            let [pattern, with, unless] =
+                self.patterns().map(|text| Some(if text? == old { new } else { text? }));
+            let copy = serde_json::json!({
+                "sign": self.meaning, "pattern": pattern, "with": with, "unless": unless
+            });
+            serde_json::from_value(copy).unwrap()
+        }
+    }
+
     #[test]
-    fn each_built_in_signature_has_a_source_and_matches_its_example() {
+    fn each_built_in_signature_has_a_source_and_is_valid() {
         for entry in &BUILT_IN.entries {
-            assert!(entry._source.is_some() && entry.example.is_some(), "{}", entry.pattern);
+            assert!(entry._source.is_some(), "{}", entry.pattern);
             assert_eq!(entry.check(), Ok(()), "{}", entry.pattern);
-        }
-    }
-
-    #[test]
-    fn ordinary_lines_match_nothing() {
-        for line in [
-            "mount: /mnt: wrong fs type, bad option, bad superblock on /dev/sdc, missing codepage or helper program, or other error.",
-            "Mounting arguments: -t nfs -o port=403,timeo=500 files:/a/401 /mnt",
-            "Creating filesystem with 503 4k blocks and 429 inodes",
-            "mount failed: exit status 32",
-            "rpc error: code = Internal desc = failed to get disk format of disk /dev/sdc",
-            "An operation with the given Volume ID vol-1 already exists",
-            "the lock of v is held by another operation",
-            "operation not supported error, dev sdc, sector 2 op 0x3:(DISCARD)",
-        ] {
-            let signs: Vec<_> = BUILT_IN.matches(line).map(|entry| entry.meaning).collect();
-            assert_eq!(signs, [], "{line}");
-        }
-    }
-
-    #[test]
-    fn a_named_group_is_what_a_line_is_about() {
-        for (line, subject) in [
-            ("Get \"https://a\": dial tcp [fd00::7]:443: i/o timeout", "[fd00::7]:443"),
-            ("dial tcp: lookup array.example on 10.0.0.2:53: no such host", "array.example"),
-            ("fuse: unknown option(s): `-o cache=1'", "cache"),
-            ("EXT4-fs (sdc): Unrecognized mount option \"comit=5\" or missing value", "comit"),
-            ("nsenter: failed to execute iscsiadm: No such file or directory", "iscsiadm"),
-            ("modprobe: ERROR: could not insert 'rbd': Exec format error", "rbd"),
-        ] {
-            assert_eq!(BUILT_IN.matches(line).find_map(|own| own.subject(line)), Some(subject));
         }
     }
 

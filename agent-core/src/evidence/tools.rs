@@ -118,7 +118,10 @@ static TOOLS: &[Tool] = &[
     Tool {
         // 2 is for a blank device, and also for one that could not be read.
         answers: &[(ALWAYS, &[2])],
-        meanings: &[(4, "wrong usage"), (8, "the device has conflicting signatures")],
+        meanings: &[
+            (4, "wrong usage, or another error"),
+            (8, "the device has conflicting signatures"),
+        ],
         keywords: "-p --probe TYPE -sTYPE PTTYPE -sPTTYPE value -ovalue",
         ..traced("blkid", Role::Probe)
     },
@@ -165,8 +168,8 @@ static TOOLS: &[Tool] = &[
             (15, "the session exists already"),
             (18, "iscsid does not answer"),
             (19, "the target refused the login"),
-            (20, "iscsid is not running"),
-            (21, "there is no such record"),
+            (20, "it cannot connect to iscsid"),
+            (21, "it found no such record, session or target"),
             (24, "authentication failed"),
         ],
         signs: &[
@@ -210,9 +213,10 @@ static TOOLS: &[Tool] = &[
             (6, "the kernel cannot map it"),
             (13, "the cluster refused its key"),
             (16, "the image is in use"),
-            (22, "an argument or a map option is invalid"),
+            // rbd passes on any failure of rbd-nbd as 22. rbd-nbd itself only gives 1.
+            (22, "an argument or a map option is invalid, or rbd-nbd has failed"),
             (108, "this client is on the cluster's blocklist"),
-            (110, "the monitors did not answer"),
+            (110, "the cluster did not answer in time"),
         ],
         signs: &[(13, Sign::Unauthorized), (110, Sign::Unreachable)],
         server_options: "-m",
@@ -238,7 +242,11 @@ static TOOLS: &[Tool] = &[
     Tool {
         modes: &[("close luksClose", Role::CleanUp)],
         answers: &[("isLuks", &[1]), ("status", &[4])],
-        meanings: &[(2, "the key is wrong"), (4, "no such device"), (5, "it is open or busy")],
+        meanings: &[
+            (2, "the key is wrong, or it lacks a permission"),
+            (4, "no such device"),
+            (5, "it is open or busy"),
+        ],
         signs: &[(2, Sign::KeyRejected)],
         keywords: "open luksOpen resize",
         kernel_prefixes: "device-mapper",

@@ -9,6 +9,7 @@ mod healthy;
 mod in_use;
 mod inside_the_plugin;
 mod interleaving;
+mod kernels_words;
 mod lives;
 mod node;
 mod oddities;

@@ -22,6 +22,7 @@ mod in_use;
 mod incidents;
 mod inside_the_plugin;
 mod journal;
+mod kernels_words;
 mod metrics;
 mod oddities;
 mod plugins;
