@@ -159,6 +159,8 @@
   source: the terms of SCSI and udev
   pattern: not (be )?found|not (present|attached)|does(n.t| not) exist|(n.t|to) (find|locate|discover|detect)|no (such|matching) |no (\w+ )?(device|disk)s?\b|wait(ing)? for|get(ting)? (the )?device ?(path|name)
   with: device|disk|\blun\b|\bwwn\b|/dev/
+  # A shell hands on a pattern that matches nothing, and plugins list devices that way to clean up.
+  unless: /dev/\S*[*?]
 - sign: no_multipath_map
   source: the terms of multipath-tools
   pattern: multipath|mpath

@@ -9,6 +9,7 @@ use serde::Deserialize;
 pub struct Event {
     pub schema: u32,
     pub time: String,
+    pub sequence: u64,
     pub node: String,
     pub incident: String,
     pub kind: String,

@@ -174,6 +174,22 @@ fn the_plugins_own_words_decide_between_a_lost_volume_a_format_and_a_wait() {
 }
 
 #[test]
+fn a_daemon_that_unmounts_as_it_is_stopped_leaves_a_stale_mount() {
+    isolated(|node| {
+        let script = format!(r#"{FUSE_DAEMON} fuse "" & sleep 5; umount ""; wait"#);
+        let spec =
+            DriverSpec { stages: false, ..DriverSpec::default() }.with_program("s3fs", &script);
+        let mut rig = Rig::with(node, &spec, &[])?;
+        let volume = Volume::new("bucket")?
+            .quirk(|q| q.source = Source::Daemon(strings(&["s3fs", "bucket", "{target}"])));
+        rig.kubelet.publish(&volume)?;
+        let event = rig.first_event(&volume, "failed", "stale_mount")?;
+        assert_summary_names(&event, "running containers still have it");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_daemon_that_leaves_a_pod_on_the_nodes_disk_puts_data_at_risk() {
     isolated(|node| {
         let script = format!(

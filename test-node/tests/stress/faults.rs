@@ -107,7 +107,9 @@ fn with_clock_steps(recording: &str, step_nanos: i64) -> Result<String> {
 }
 
 fn without_dates(event: &Event) -> String {
-    event.line.replace(&event.time, "").replace(&event.since, "")
+    // An agent's sequence starts from the wall clock.
+    let sequence = format!(r#""sequence":{}"#, event.sequence);
+    event.line.replace(&event.time, "").replace(&event.since, "").replace(&sequence, "")
 }
 
 #[test]

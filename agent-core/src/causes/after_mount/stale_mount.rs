@@ -14,7 +14,7 @@ use crate::causes::prelude::*;
 
 use crate::causes::shared::advice::remount;
 use crate::causes::shared::case::printed_by;
-use crate::causes::shared::mounted::{callers_mounts, is_open};
+use crate::causes::shared::mounted::{callers_mounts, is_bare, is_open};
 use crate::csi::OperationKind;
 use crate::filesystems::is_fuse;
 use crate::input::facts::{Holder, Mount};
@@ -28,6 +28,8 @@ pub const CAUSE: Definition = Definition {
         rule(Test::Failed(stale_mount)),
         rule(Test::Failed(stage_is_dead)),
         rule(Test::Succeeded(dead_after_reply)).needs(daemons),
+        rule(Test::Succeeded(unmounted_by_its_daemon))
+            .ruled_out_by(&[Cause::DaemonFailed, Cause::MountMissing]),
         rule(Test::InUse(network_gone)),
         rule(Test::InUse(stale_mount_in_use))
             .ruled_out_by(&[Cause::DeviceMissing, Cause::FilesystemAborted]),
@@ -232,6 +234,17 @@ fn dead_after_reply(case: &Case) -> Option<Finding> {
     }
     let is_sure = has_no_daemon && case.facts.daemons.is_some();
     Some(dead_mount(case, case.path()).detail(symptom).confirmed_if(is_sure))
+}
+
+/// libfuse unmounts when its daemon is told to stop, which does not reach a container's own bind.
+fn unmounted_by_its_daemon(case: &Case) -> Option<Finding> {
+    let mount = case.mount.filter(|mount| mount.exited_daemon.is_some())?;
+    if mount.unwanted_since.is_some() && !is_open(case, Cause::StaleMount) {
+        return None;
+    }
+    let finding = dead_mount(case, case.path())
+        .detail(Some("It is gone from the node, but running containers still have it.".to_owned()));
+    (case.operation.kind.mounts() && is_bare(case, Cause::StaleMount)).then_some(finding)
 }
 
 #[cfg(feature = "scripted")]

@@ -30,7 +30,7 @@ fn unsupported_features(case: &Case) -> Option<Finding> {
         );
         return Some(finding.detail(said));
     }
-        // Only the formats that XFS has retired are named.
+    // Only the formats that XFS has retired are named.
     let is_retired = case.about(Sign::UnknownFeatures).next().is_some();
     let (reason, advice) = match case.steps.last(Role::Format).is_some_and(Step::succeeded) {
         _ if is_retired => (

@@ -5,12 +5,10 @@
 //! - **Confirm:** The daemon's last output, in the steps.
 //! - **Fix:** Fix the error that it reports: usually a wrong option, endpoint or credential.
 
-use std::time::Duration;
-
 use crate::causes::prelude::*;
 use crate::causes::shared::advice::remount;
 use crate::causes::shared::daemon::{
-    daemon, describe_end, gone_after_reply, has_unmounted, is_mount_by_plugin,
+    daemon, describe_end, ended_at_start_up, gone_after_reply, has_unmounted, is_mount_by_plugin,
 };
 use crate::input::facts::Holder;
 
@@ -25,9 +23,6 @@ pub const CAUSE: Definition = Definition {
     can_be_taught: true,
     ..DEFAULT
 };
-
-/// A daemon that mounts first and then asks its server has given up by then.
-const START_UP: Duration = Duration::from_secs(3);
 
 /// `consequence` is what became of a call that was answered OK.
 fn finding(daemon: &Step, consequence: &str) -> Finding {
@@ -87,7 +82,7 @@ fn failed_after_reply(case: &Case) -> Option<Finding> {
     };
     // Its mount stays, and is dead. A restart would only do the same again.
     let is_stillborn = daemon.exit_code().is_some_and(|code| code != 0)
-        && daemon.end().is_some_and(|end| end - case.now < START_UP)
+        && ended_at_start_up(case, daemon)
         && case.facts.daemons.as_ref().is_some_and(|all| all.iter().all(is_plugin));
     if !is_stillborn || mount.is_countermanded {
         return None;

@@ -77,7 +77,7 @@ fn node_service_down(case: &Case) -> Option<Finding> {
                 "rpc.statd" => {
                     ("rpc-statd", Some("Or mount with NFS version 4, which does not need it."))
                 }
-                
+
                 _ => (name, None),
             };
             let check = (name == MULTIPATHD).then(|| {

@@ -1,11 +1,16 @@
 //! The FUSE daemon that a call has started.
 
+use std::time::Duration;
+
 use crate::causes::prelude::*;
 use crate::causes::shared::case::printed_by;
 use crate::evidence::telling_line;
 use crate::evidence::tools::Tool;
 use crate::filesystems::is_fuse;
 use crate::paths::is_at_or_below;
+
+/// A daemon that mounts first and then asks its server has given up by then.
+const START_UP: Duration = Duration::from_secs(3);
 
 fn mounts_fuse(step: &Step) -> bool {
     match step.syscall() {
@@ -40,6 +45,10 @@ pub fn has_unmounted(case: &Case, daemon: &Step) -> bool {
     case.steps.group(daemon).any(|step| step.unmounts() && step.succeeded())
 }
 
+pub fn ended_at_start_up(case: &Case, daemon: &Step) -> bool {
+    daemon.end().is_some_and(|end| end - case.now < START_UP)
+}
+
 /// A daemon that has left nothing mounted, though the plugin answered OK.
 pub fn gone_after_reply<'a>(case: &Case<'a>) -> Option<&'a Step> {
     let (mount, daemon) = case.mount.zip(daemon(case))?;
@@ -48,6 +57,7 @@ pub fn gone_after_reply<'a>(case: &Case<'a>) -> Option<&'a Step> {
     let has_given_up = !mount.was_checked()
         || daemon.failed()
         || has_unmounted(case, daemon)
+        || (mount.exited_daemon.is_some() && ended_at_start_up(case, daemon))
         || matches!(mount.cause(), Some(Cause::DaemonFailed | Cause::MountMissing));
     (is_bare && has_given_up && !mount.is_countermanded).then_some(daemon)
 }

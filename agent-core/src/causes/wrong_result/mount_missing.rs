@@ -56,7 +56,8 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     let was_never_there = case.mount?.seen.is_none() || is_open(case, Cause::MountMissing);
     if case.operation.kind != OperationKind::Publish
         || !is_bare(case, Cause::MountMissing)
-        || !was_never_there
+                || !was_never_there
+        || (is_open(case, Cause::StaleMount) && case.facts.bare_bind.is_none())
         || case.facts.is_direct_volume
         // It has no data to lose, and some drivers leave one empty on purpose.
         || case.request.inline
