@@ -176,7 +176,7 @@ fn the_plugins_own_words_decide_between_a_lost_volume_a_format_and_a_wait() {
 #[test]
 fn a_daemon_that_unmounts_as_it_is_stopped_leaves_a_stale_mount() {
     isolated(|node| {
-        let script = format!(r#"{FUSE_DAEMON} fuse "" & sleep 5; umount ""; wait"#);
+        let script = format!(r#"{FUSE_DAEMON} fuse "$2" & sleep 5; umount "$2"; wait"#);
         let spec =
             DriverSpec { stages: false, ..DriverSpec::default() }.with_program("s3fs", &script);
         let mut rig = Rig::with(node, &spec, &[])?;
@@ -202,7 +202,7 @@ fn a_daemon_that_leaves_a_pod_on_the_nodes_disk_puts_data_at_risk() {
             .quirk(|q| q.source = Source::Daemon(strings(&["s3fs", "bucket", "{target}"])));
         rig.kubelet.publish(&volume)?;
         let event = rig.first_event(&volume, "failed", "mount_missing")?;
-        assert_summary_names(&event, "s3fs");
+        assert_summary_names(&event, "exited or unmounted before it served");
         assert_eq!(event.confidence, "confirmed");
         Ok(())
     });

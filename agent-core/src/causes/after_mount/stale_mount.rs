@@ -14,6 +14,7 @@ use crate::causes::prelude::*;
 
 use crate::causes::shared::advice::remount;
 use crate::causes::shared::case::printed_by;
+use crate::causes::shared::daemon::gone_after_reply;
 use crate::causes::shared::mounted::{callers_mounts, is_bare, is_open};
 use crate::csi::OperationKind;
 use crate::filesystems::is_fuse;
@@ -28,8 +29,7 @@ pub const CAUSE: Definition = Definition {
         rule(Test::Failed(stale_mount)),
         rule(Test::Failed(stage_is_dead)),
         rule(Test::Succeeded(dead_after_reply)).needs(daemons),
-        rule(Test::Succeeded(unmounted_by_its_daemon))
-            .ruled_out_by(&[Cause::DaemonFailed, Cause::MountMissing]),
+        rule(Test::Succeeded(unmounted_by_its_daemon)),
         rule(Test::InUse(network_gone)),
         rule(Test::InUse(stale_mount_in_use))
             .ruled_out_by(&[Cause::DeviceMissing, Cause::FilesystemAborted]),
@@ -240,6 +240,10 @@ fn dead_after_reply(case: &Case) -> Option<Finding> {
 fn unmounted_by_its_daemon(case: &Case) -> Option<Finding> {
     let mount = case.mount.filter(|mount| mount.exited_daemon.is_some())?;
     if mount.unwanted_since.is_some() && !is_open(case, Cause::StaleMount) {
+        return None;
+    }
+    // Those have causes of their own.
+    if gone_after_reply(case).is_some() || case.facts.bare_bind.is_some() {
         return None;
     }
     let finding = dead_mount(case, case.path())

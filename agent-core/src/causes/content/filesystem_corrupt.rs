@@ -9,7 +9,7 @@ use crate::causes::shared::advice::repair_filesystem;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
-        rule(Test::Failed(filesystem_corrupt)),
+        rule(Test::Failed(filesystem_corrupt)).ruled_out_by(&[Cause::DeviceTooSmall]),
         rule(Test::InUse(filesystem_corrupt_in_use)).ruled_out_by(&[
             Cause::DeviceMissing,
             Cause::FilesystemAborted,

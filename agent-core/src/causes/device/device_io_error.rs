@@ -74,6 +74,11 @@ fn device_io_error(case: &Case) -> Option<Finding> {
     let is_corrupt = case.failed_with(&[Errno::EUCLEAN, Errno::EBADMSG])
         || case.logged(Sign::Corrupt).or(case.logged(Sign::Truncated)).is_some();
     let from_block_layer = case.lines.iter().find(|line| line.evidence.has(Sign::BlockIoError));
+    // btrfs answers EIO for metadata that it has read and found damaged.
+    let is_damaged = case.logged(Sign::Damaged).and(case.logged(Sign::Corrupt)).is_some();
+    if is_damaged && from_block_layer.is_none() {
+        return None;
+    }
     let probe = Probe::of(case);
     let is_sure = case.is_sure() || probe.as_ref().is_some_and(|probe| probe.is_sure(case));
     let probed = match probe.map(|probe| probe.content) {

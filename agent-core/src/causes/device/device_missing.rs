@@ -124,6 +124,13 @@ fn logged_in_to_nothing(case: &Case) -> Option<String> {
     let last = case.steps.iter().rfind(|step| !step.is(Role::Query) && !step.is(Role::Wrapper));
     let login =
         last.filter(|step| step.name() == "iscsiadm" && step.succeeded() && step.makes_session())?;
+    // A plugin looks for a map once it has the paths.
+    let seeks_map = |step: &Step| {
+        step.id > login.id && step.action.operands().any(|arg| arg.starts_with("/dev/mapper"))
+    };
+    if case.steps.iter().any(seeks_map) {
+        return None;
+    }
     let target = login.action.operands().find(|arg| arg.contains("iqn."));
     let is_the_lun = |disk: &Disk| {
         !disk.target.is_empty()

@@ -41,7 +41,7 @@ pub mod example {
     use crate::scripted::prelude::*;
 
     pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
-        let error = format!("it is locked by another {}", if hit { "node" } else { "request" });
+        let error = format!("it is held by another {}", if hit { "node" } else { "request" });
         node.stage("v").reply(Code::INTERNAL, &error);
         Some(PluginError)
     }
