@@ -14,8 +14,8 @@ const MAX_FRAMES: usize = 12;
 const MAX_THREADS: usize = 512;
 const MAX_CONNECTIONS: usize = 8;
 const MAX_SLEEPERS: usize = 256;
-/// The first wait for a FUSE daemon can be interrupted, so its state does not show it.
-const WAITS_FOR_FUSE: &str = "request_wait_answer";
+/// Where a FUSE daemon waits for its next request, or for its mount.
+const FUSE_DAEMONS_WAITS: [&str; 3] = ["fuse_dev_", "fuse_get_dev", "fuse_uring_"];
 /// Parts of the names of kernel functions, and of the type of filesystem that they work for.
 const REMOTE: [(&str, &str); 5] =
     [("nfs", "nfs"), ("cifs", "cifs"), ("smb2", "cifs"), ("ceph", "ceph"), ("fuse", "fuse")];
@@ -45,6 +45,23 @@ fn has_any(stack: &[String], parts: &[&str]) -> bool {
     stack.iter().any(|name| parts.iter().any(|part| name.contains(part)))
 }
 
+/// Whether a task that sleeps in this function waits for a FUSE daemon. The first such wait can be
+/// interrupted, so its state does not show it. A compiler may inline `request_wait_answer` into any
+/// of its callers, as clang does.
+fn is_fuse_wait(function: &str) -> bool {
+    let name = function.trim_start_matches('_');
+    let is_daemon = FUSE_DAEMONS_WAITS.iter().any(|start| name.starts_with(start));
+    name.starts_with("request_wait_answer") || (name.starts_with("fuse_") && !is_daemon)
+}
+
+fn is_blocked(wait: &Wait) -> bool {
+    const BLOCKED: [&str; 5] =
+        ["flock", "locks_lock", "fcntl_setlk", "fifo_open", "wait_for_partner"];
+    wait.state == 'D'
+        || wait.stack.first().is_some_and(|function| is_fuse_wait(function))
+        || has_any(&wait.stack, &BLOCKED)
+}
+
 fn shortened(mut wait: Wait) -> Wait {
     wait.stack.truncate(MAX_FRAMES);
     wait
@@ -64,15 +81,13 @@ pub fn of_step(step: StepId, pid: u32, in_mount: bool) -> Option<Wait> {
 
 /// A thread of the plugin's that waits for something other than its next work.
 pub fn of_plugin(pid: u32) -> Option<Wait> {
-    const BLOCKED: [&str; 6] =
-        [WAITS_FOR_FUSE, "flock", "locks_lock", "fcntl_setlk", "fifo_open", "wait_for_partner"];
     let process = open(pid)?;
     let mut all = threads(&process).map(|(thread, state)| Wait {
         state,
         stack: stack(&process, thread),
         ..Wait::default()
     });
-    all.find(|wait| wait.state == 'D' || has_any(&wait.stack, &BLOCKED)).map(shortened)
+    all.find(is_blocked).map(shortened)
 }
 
 /// The connections that a process has made. For a mount syscall, those that the kernel is making.
@@ -145,9 +160,8 @@ fn devices(process: &Process, thread: i32, stack: &[String]) -> Vec<(u32, u32)> 
 /// The first thread of each process that is in uninterruptible sleep, or waits for a FUSE daemon.
 pub fn sleepers() -> Vec<Sleeper> {
     let sleeper = |process: Process| {
-        let waits_for_fuse = |thread| {
-            read_text(&process, &format!("task/{thread}/wchan")).starts_with(WAITS_FOR_FUSE)
-        };
+        let waits_for_fuse =
+            |thread| is_fuse_wait(&read_text(&process, &format!("task/{thread}/wchan")));
         let (thread, state) = threads(&process)
             .find(|(thread, state)| *state == 'D' || (*state == 'S' && waits_for_fuse(*thread)))?;
         let status = read_text(&process, &format!("task/{thread}/status"));
@@ -162,4 +176,30 @@ pub fn sleepers() -> Vec<Sleeper> {
         Some(Sleeper { holder: holder(&process), wait, runs: switches.sum(), devices })
     };
     processes::others().filter_map(sleeper).take(MAX_SLEEPERS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_a_fuse_daemon_is_told_whatever_was_inlined_and_the_daemons_own_is_not() {
+        for (top, is_waiting) in [
+            ("request_wait_answer+0x159/0x2a0 [fuse]", true),
+            ("fuse_simple_request+0x3a4/0x5d0 [fuse]", true),
+            ("__fuse_simple_request+0x2f1/0x4e0", true),
+            ("__fuse_request_send.llvm.8273645+0x1c0/0x330", true),
+            ("fuse_dev_do_read+0x1ab/0x8f0 [fuse]", false),
+            ("fuse_dev_read+0x62/0xa0", false),
+            ("futex_wait_queue+0x60/0x90", false),
+        ] {
+            let lines = [format!("[<0>] {top}"), "[<0>] do_syscall_64+0x82/0x190".to_owned()];
+            let stack = lines.iter().filter_map(|line| function_name(line)).collect();
+            assert_eq!(
+                is_blocked(&Wait { state: 'S', stack, ..Wait::default() }),
+                is_waiting,
+                "{top}"
+            );
+        }
+    }
 }
