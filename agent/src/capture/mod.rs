@@ -3,6 +3,7 @@
 mod calls;
 mod complaints;
 mod connections;
+mod disk_names;
 mod helpers;
 mod listings;
 mod log_lines;
@@ -96,7 +97,9 @@ impl Capture {
         // Lines about what is mounted are matched to volumes by the disks and servers that they name.
         let is_about_mounts = evidence::is_about_mounts(&String::from_utf8_lossy(line));
         let source = if is_about_mounts { Source::KernelOnMounts } else { Source::Kernel };
-        let (text, signals) = self.sink.text(line, source, KERNEL_LINE_BYTES, evidence::classify);
+        let (text, mut signals) =
+            self.sink.text(line, source, KERNEL_LINE_BYTES, evidence::classify);
+        disk_names::as_mounted(signals.as_deref_mut().unwrap_or_default());
         self.sink.observe(at, Observation::KernelLine { text, signals }, None);
     }
 

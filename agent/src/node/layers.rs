@@ -90,6 +90,17 @@ impl Node {
         all.filter(|own| own.join("transport").exists()).collect()
     }
 
+    /// The hidden disk by which a controller leads to this namespace, under native multipath. That
+    /// of `nvme0n1` under the controller `nvme3` is `nvme0c3n1`.
+    fn path_through(&self, controller: &Path) -> Option<PathBuf> {
+        let name = self.name();
+        let (subsystem, namespace) = name.rsplit_once('n')?;
+        let (start, end) = (format!("{subsystem}c"), format!("n{namespace}"));
+        let mut disks = names_in(controller).into_iter();
+        let path = disks.find(|disk| disk.starts_with(&start) && disk.ends_with(&end))?;
+        Some(controller.join(path))
+    }
+
     fn is_remote(&self) -> bool {
         let is_fabric =
             |own: &PathBuf| read(own.join("transport")).is_some_and(|own| own != "pcie");
@@ -111,7 +122,18 @@ impl Node {
         if controllers.is_empty() {
             return self.read("device/state").and_then(of_state);
         }
-        controllers.iter().map(|own| read(own.join("state")).and_then(of_state)).min().flatten()
+        let of_controller =
+            |controller: &PathBuf| read(controller.join("state")).and_then(of_state);
+        // A subsystem's other controllers do not help a namespace that they have no path to.
+        let of_path = |controller: &PathBuf| {
+            let access = read(self.path_through(controller)?.join("ana_state"));
+            let is_barred = matches!(access.as_deref(), Some("inaccessible" | "persistent-loss"));
+            Some(of_controller(controller).or(is_barred.then_some(Outage::Reconnecting)))
+        };
+        match controllers.iter().filter_map(of_path).min() {
+            Some(of_best_path) => of_best_path,
+            None => controllers.iter().map(of_controller).min().flatten(),
+        }
     }
 }
 
@@ -186,5 +208,34 @@ impl Stack {
         let (name, number) = (device.name(), device.read("dev").unwrap_or_default());
         self.layers.push(Layer { name, number, bytes: device.bytes(), is_essential });
         self.descend(device, is_essential, view)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of `nvme0n1`. Each controller has its state, a hidden disk, and that disk's access state.
+    fn outage(controllers: [(&str, &str, &str); 2]) -> Option<Outage> {
+        let subsystem = tempfile::tempdir().unwrap();
+        for (number, (state, disk, access)) in (3..).zip(controllers) {
+            let controller = subsystem.path().join(format!("nvme{number}"));
+            fs::create_dir_all(controller.join(disk)).unwrap();
+            fs::write(controller.join("transport"), "tcp\n").unwrap();
+            fs::write(controller.join("state"), state).unwrap();
+            fs::write(controller.join(disk).join("ana_state"), access).unwrap();
+        }
+        let namespace = Node(subsystem.path().join("nvme0n1"));
+        fs::create_dir(&namespace.0).unwrap();
+        Stack::under(&namespace, None).outage
+    }
+
+    #[test]
+    fn an_nvme_namespace_is_cut_off_when_none_of_its_hidden_paths_works() {
+        let lost = ("connecting", "nvme0c3n1", "optimized");
+        assert_eq!(outage([lost, ("live", "nvme0c4n1", "non-optimized")]), None);
+        for other in [("live", "nvme0c4n1", "inaccessible"), ("live", "nvme0c4n11", "optimized")] {
+            assert_eq!(outage([lost, other]), Some(Outage::Reconnecting), "{other:?}");
+        }
     }
 }
