@@ -3,6 +3,8 @@
 //! No store's format is known here. Any JSON object in the input is searched for events, also in
 //! its strings, and one that is too large is searched piece by piece.
 
+mod pieces;
+
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
@@ -14,6 +16,9 @@ use mountscope_core::input::recording::MAGIC;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+
+use self::pieces::Joined;
+pub use self::pieces::Joiner;
 
 /// More than any event takes, even indented or escaped.
 const WINDOW: usize = 1 << 20;
@@ -202,7 +207,8 @@ fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<(T, usize), usize> {
     }
 }
 
-pub fn scan(mut from: impl Read, take: impl FnMut(Found)) -> Result<Tally, Fault> {
+pub fn scan(from: impl Read, take: impl FnMut(Found)) -> Result<Tally, Fault> {
+    let mut from = Joined::new(from);
     let mut scanner = Scanner { take, tally: Tally::default(), barren: 0 };
     let (mut buffer, mut is_last) = (Vec::new(), false);
     while !is_last {

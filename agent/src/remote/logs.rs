@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
+use futures_util::{AsyncBufRead, AsyncBufReadExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::LogParams;
@@ -14,7 +14,7 @@ use mountscope_core::remote::Question;
 use super::Remote;
 use super::agents::is_ready;
 use crate::cluster::client::if_allowed;
-use crate::event_log::{self, Found};
+use crate::event_log::{self, Found, Joiner};
 use crate::report::json;
 
 /// The most agents that one question is put to.
@@ -49,8 +49,35 @@ impl Logs {
     }
 }
 
+/// Finds what a log from the API has, and returns how many of its events are damaged.
+async fn scan_log(log: impl AsyncBufRead, mut take: impl FnMut(Found)) -> std::io::Result<usize> {
+    let (mut log, mut joiner) = (std::pin::pin!(log), Joiner::default());
+    let (mut batch, mut damaged, mut is_last) = (Vec::new(), 0, false);
+    while !is_last {
+        let mut line = Vec::new();
+        is_last = log.read_until(b'\n', &mut line).await? == 0;
+        // The other lines are messages, which can quote a tenant's text.
+        let mut keep = |line: &[u8]| {
+            if line.starts_with(b"{") {
+                batch.extend_from_slice(line);
+            }
+        };
+        if is_last {
+            joiner.finish(&mut keep);
+        } else {
+            joiner.push(&line, &mut keep);
+        }
+        if is_last || batch.len() > BATCH_BYTES {
+            let tally = event_log::scan(&*std::mem::take(&mut batch), &mut take);
+            damaged += tally.map_or(0, |tally| tally.damaged);
+        }
+    }
+    Ok(damaged)
+}
+
 impl Remote {
-    async fn read_log(&self, pod: &Pod, mut take: impl FnMut(Found)) -> Result<()> {
+    /// Returns how many of its events are damaged.
+    async fn read_log(&self, pod: &Pod, take: impl FnMut(Found)) -> Result<usize> {
         // A mesh's sidecar may have been put before it.
         let names = pod.spec.iter().flat_map(|spec| &spec.containers).map(|it| it.name.clone());
         let container =
@@ -59,21 +86,8 @@ impl Remote {
             LogParams { container, limit_bytes: Some(MAX_LOG_BYTES), ..LogParams::default() };
         let pods = self.kubernetes.api::<Pod>(pod.metadata.namespace.as_deref());
         let read = async {
-            let mut log = std::pin::pin!(pods.log_stream(&pod.name_any(), &params).await?);
-            let (mut lines, mut is_last) = (Vec::new(), false);
-            while !is_last {
-                let start = lines.len();
-                is_last =
-                    log.read_until(b'\n', &mut lines).await.map_err(kube::Error::ReadEvents)? == 0;
-                // The other lines are messages, which can quote a tenant's text.
-                if !lines[start..].starts_with(b"{") {
-                    lines.truncate(start);
-                }
-                if is_last || lines.len() > BATCH_BYTES {
-                    let _ = event_log::scan(&*std::mem::take(&mut lines), &mut take);
-                }
-            }
-            Ok(())
+            let log = pods.log_stream(&pod.name_any(), &params).await?;
+            scan_log(log, take).await.map_err(kube::Error::ReadEvents)
         };
         self.kubernetes.read(read).await
     }
@@ -104,12 +118,14 @@ impl Remote {
         Ok(match if_allowed(read) {
             Ok(None) => Some(WITHHELD.to_owned()),
             Err(error) => Some(format!("The log of {who} could not be read: {error:#}.")),
-            Ok(Some(())) if !is_ready(&pod) => {
+            Ok(Some(_)) if !is_ready(&pod) => {
                 Some(format!("This may be out of date, because {who} is not ready."))
             }
-            Ok(Some(())) => {
+            Ok(Some(damaged)) => {
                 logs.borrow_mut().heard.insert(node.to_owned());
-                None
+                (damaged > 0).then(|| {
+                    format!("The log of {who} has {damaged} damaged line(s), which were skipped.")
+                })
             }
         })
     }
@@ -149,5 +165,53 @@ impl Remote {
         let mut logs = logs.into_inner();
         logs.caveats.extend(caveats.into_iter().flatten());
         Ok(logs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn event(summary: &str) -> String {
+        format!(r#"{{"schema":1,"kind":"failed","summary":"{summary}"}}"#)
+    }
+
+    fn summaries_and_damage(log: &str) -> (Vec<String>, usize) {
+        let mut summaries = Vec::new();
+        let take = |found| {
+            if let Found::Event(event) = found {
+                summaries.push(event.summary);
+            }
+        };
+        let damaged = scan_log(log.as_bytes(), take).now_or_never().unwrap().unwrap();
+        (summaries, damaged)
+    }
+
+    #[test]
+    fn a_line_that_the_other_stream_interrupts_is_whole_again_wherever_it_was_split() {
+        let (outer, inner) = (event("outer"), event("inner"));
+        let note = format!(r#"{{"mountscope_journal":1,"is":"checked","event":{inner}}}"#);
+        let message =
+            format!("2027-01-31T09:00:00.000000Z  WARN a tenant wrote {}", event("forged"));
+        for at in r#"{"schema""#.len()..outer.len() {
+            let (start, rest) = outer.split_at(at);
+            for (between, expected) in [
+                (format!("{note}\n"), &["inner", "outer"][..]),
+                (format!("{message}\n{note}\n"), &["inner", "outer"]),
+                (format!("{message}\n"), &["outer"]),
+            ] {
+                let (summaries, damaged) =
+                    summaries_and_damage(&format!("{start}{between}{rest}\n"));
+                assert!(summaries == expected && damaged == 0, "{start}|{between}: {summaries:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_whose_rest_never_comes_is_counted_and_hides_no_other() {
+        let log = format!("{}{}\n{}\n", &event("cut")[..20], event("next"), event("last"));
+        assert_eq!(summaries_and_damage(&log), (vec!["next".into(), "last".into()], 1));
     }
 }

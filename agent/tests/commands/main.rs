@@ -3,6 +3,7 @@
 mod connecting;
 mod docs;
 mod inputs;
+mod split_lines;
 
 use std::fs;
 use std::io::Write;
