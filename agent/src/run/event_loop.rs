@@ -15,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use tokio::sync::oneshot;
 
 use super::inbox::{Mail, Message};
+use super::repeats::Repeats;
 use super::service::LAST_WORDS;
 use super::workers::Workers;
 use crate::capture::{self, Capture, Order};
@@ -36,8 +37,6 @@ const MAX_WAITING: usize = 4 * MAX_WAITING_LINES;
 const BATCH: Duration = Duration::from_millis(2);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
-/// kubelet rotates the log, and then shows only the new file.
-const REPEAT_CHECKS_EVERY: Duration = Duration::from_hours(6);
 /// A look at the node takes a millisecond, and `explain` would say UNKNOWN until it is back.
 const EXPLAIN_DELAY: Duration = Duration::from_millis(250);
 /// Readiness waits this long for the plugins that are there to give their names.
@@ -79,7 +78,7 @@ pub struct EventLoop {
     ready_by: Option<Moment>,
     next_housekeeping: Moment,
     next_sweep: Moment,
-    next_repeat: Moment,
+    repeats: Repeats,
     last_record: Moment,
 }
 
@@ -118,7 +117,7 @@ impl EventLoop {
             next_housekeeping: Moment::default(),
             last_record: Moment::default(),
             next_sweep: now() + SWEEP_EVERY,
-            next_repeat: now() + REPEAT_CHECKS_EVERY,
+            repeats: Repeats::new(now()),
         }
     }
 
@@ -165,10 +164,15 @@ impl EventLoop {
                         self.waiting.push_back((began, Waiting::Observation(observation)))
                     }
                     Message::Query(query) => self.queries.push((began, query)),
+                    Message::LogRotated => self.repeats.handle_rotation(began),
                     Message::Stop => stop_by = Some(began + LAST_WORDS),
                 }
             }
             let is_caught_up = self.turn(began);
+            if self.repeats.take_due(began) && self.journal.is_in_log() {
+                self.engine.repeat_checks();
+                self.take_outputs();
+            }
             self.kernel.trace_paths(self.engine.wants_paths());
             self.answer_queries();
             if self.ready_by.take_if(|by| self.unanswered_names == 0 || began >= *by).is_some() {
@@ -256,7 +260,7 @@ impl EventLoop {
         // While a record is held back nothing after it can be handled, timers included.
         let due = self.capture.held().map(|(_, until)| until).or(self.engine.next_timer());
         let answer_by = self.queries.first().map(|(asked, _)| *asked + EXPLAIN_DELAY);
-        let wake = [due, self.ready_by, stop_by, answer_by]
+        let wake = [due, self.ready_by, stop_by, answer_by, Some(self.repeats.due())]
             .into_iter()
             .flatten()
             .fold(self.next_housekeeping, Moment::min);
@@ -371,11 +375,6 @@ impl EventLoop {
             self.observe(at, Observation::Clock { unix_nanos });
         }
         self.count_losses(at);
-        if at >= self.next_repeat && self.journal.is_in_log() {
-            self.next_repeat = at + REPEAT_CHECKS_EVERY;
-            self.engine.repeat_checks();
-            self.take_outputs();
-        }
         if at >= self.next_sweep {
             self.next_sweep = at + SWEEP_EVERY;
             self.count(at, Loss::Hook, self.kernel.skipped_runs());

@@ -19,6 +19,7 @@ pub enum Message {
     Named { socket: String, driver: Option<Driver> },
     Observed(Box<Observation>),
     Query(Query),
+    LogRotated,
     Stop,
 }
 

@@ -5,7 +5,10 @@ mod event_loop;
 mod grpc;
 mod inbox;
 mod looks;
+mod repeats;
+mod rotation;
 pub mod service;
+mod turns;
 mod workers;
 
 use std::path::PathBuf;
@@ -122,6 +125,10 @@ pub async fn run(config: Config) -> Result<()> {
     }
     metrics.started(hooks, causes::all_where(|cause| cause.reporter == Reporter::Node));
     let log = own_pod.is_some().then(|| service.log.clone());
+    if let Some(pod) = own_pod.clone() {
+        let inbox = inbox.clone();
+        rotation::watch(pod, move || inbox.deliver(Message::LogRotated));
+    }
     let journal = Journal::open(state_dir, log, settings.minimal, metrics.clone(), health.clone());
     let asking = inbox.clone();
     let reporter = service.reporter();

@@ -14,6 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use super::turns::{self, Stream};
 use crate::report::health::Health;
 use crate::report::http::{self, Sources};
 use crate::report::metrics::Metrics;
@@ -43,14 +44,14 @@ fn unlocked(stream: impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
-fn start_log() -> Result<Spool> {
+fn start_log(stderr: Stream) -> Result<Spool> {
     let filter = match std::env::var("MOUNTSCOPE_LOG").ok().filter(|own| !own.trim().is_empty()) {
         Some(filter) => filter.trim().trim_end_matches(',').parse().with_context(|| {
             format!("MOUNTSCOPE_LOG={filter:?} is not a filter such as mountscope=debug")
         })?,
         None => Targets::new().with_target("mountscope", LevelFilter::INFO),
     };
-    let log = Spool::new(unlocked(io::stderr())?, LOG_BACKLOG_BYTES, drop);
+    let log = Spool::new(stderr, LOG_BACKLOG_BYTES, drop);
     let writer = log.clone();
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
@@ -75,7 +76,8 @@ impl Service {
         };
         let (metrics, health) = (Arc::<Metrics>::default(), Arc::<Health>::default());
         let (counter, watcher) = (metrics.clone(), health.clone());
-        let stdout = Spool::new(unlocked(io::stdout())?, STDOUT_BACKLOG_BYTES, move |error| {
+        let [stdout, stderr] = turns::share([unlocked(io::stdout())?, unlocked(io::stderr())?]);
+        let stdout = Spool::new(stdout, STDOUT_BACKLOG_BYTES, move |error| {
             counter.lost(Loss::Stdout, 1);
             watcher
                 .blind_spot("stdout", Some(format!("events cannot be written to stdout: {error}")));
@@ -86,7 +88,7 @@ impl Service {
             listener: Some(listener),
             format,
             stdout,
-            log: start_log()?,
+            log: start_log(stderr)?,
             signals,
         })
     }

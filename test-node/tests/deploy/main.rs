@@ -16,6 +16,7 @@ mod on_call;
 mod outage;
 mod prometheus;
 mod rig;
+mod rotation;
 mod selectors;
 mod two_nodes;
 mod volumes;
@@ -59,6 +60,7 @@ fn one_install_diagnoses_scrapes_and_alerts() -> Result<()> {
                 &on_call::the_advice_for_a_wrong_fs_type_works_and_then_all_is_healthy,
                 &on_call::a_start_includes_the_time_for_fs_group,
             ],
+            &[&rotation::a_volume_stays_healthy_when_the_agents_log_is_rotated],
             &[&on_call::the_pages_command_gives_the_steps_after_a_rollout],
             &[&install::the_metrics_pass_promtool, &install::the_rights_are_enough_and_no_more],
             &[&agents::lost_records_alert],
