@@ -60,8 +60,10 @@ impl Method {
 
 fn secrets_field_of_other(method: &str) -> Option<u32> {
     match method {
+        "NodeGetStorageHealth" => Some(1),
         "DeleteVolume" | "ControllerModifyVolume" | "DeleteSnapshot" | "GetSnapshot" => Some(2),
-        "ControllerExpandVolume" | "CreateSnapshot" => Some(3),
+        "ControllerGetVolumeHealth" => Some(2),
+        "ControllerExpandVolume" | "CreateSnapshot" | "ControllerListVolumeHealth" => Some(3),
         _ if method.ends_with("VolumeGroupSnapshot") => Some(3),
         "GetMetadataAllocated" => Some(4),
         "ValidateVolumeCapabilities" | "ListSnapshots" | "GetMetadataDelta" => Some(5),

@@ -1,6 +1,6 @@
 //! What plugins have logged during calls that failed or hang, and which lines are one operation's.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::calls::attribution::Attribution;
 use crate::calls::operations::Operation;
@@ -38,7 +38,7 @@ impl PluginLogs {
     pub fn push(&mut self, at: Moment, logged: Logged) {
         let Logged { plugin, worker, name, is_alone, severity, text, signals } = logged;
         if self.0.len() >= MAX_LINES {
-            self.0.pop_front();
+            self.make_room();
         }
         let line = LogLine {
             at,
@@ -50,6 +50,18 @@ impl PluginLogs {
             is_alone,
         };
         self.0.insert(self.0.partition_point(|own| own.at <= at), line);
+    }
+
+    /// The plugin that has most lines loses its oldest, so that it cannot push out another's.
+    fn make_room(&mut self) {
+        let mut counts = BTreeMap::<ProcessId, usize>::new();
+        for line in &self.0 {
+            *counts.entry(line.plugin).or_default() += 1;
+        }
+        let loudest = counts.into_iter().max_by_key(|(_, count)| *count).map(|(plugin, _)| plugin);
+        if let Some(oldest) = self.0.iter().position(|line| Some(line.plugin) == loudest) {
+            self.0.remove(oldest);
+        }
     }
 
     pub fn sweep(&mut self, horizon: Moment) {
@@ -79,5 +91,27 @@ impl PluginLogs {
             lines.remove(least.unwrap_or(0));
         }
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugin_with_many_failures_does_not_push_out_anothers_line() {
+        let logged = |plugin| Logged {
+            plugin: ProcessId(plugin),
+            worker: None,
+            name: String::new(),
+            is_alone: true,
+            severity: Severity::Error,
+            text: Default::default(),
+            signals: None,
+        };
+        let mut logs = PluginLogs::default();
+        logs.push(Moment(0), logged(1));
+        (1..=2 * MAX_LINES as u64).for_each(|at| logs.push(Moment(at), logged(2)));
+        assert_eq!((logs.0.len(), logs.0[0].plugin), (MAX_LINES, ProcessId(1)));
     }
 }

@@ -13,6 +13,7 @@ pub enum Loss {
     Connection,
     Message,
     KernelLog,
+    PluginLog,
     Table,
     Survey,
     Stdout,
@@ -23,7 +24,7 @@ pub enum Loss {
 }
 
 impl Loss {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Ring,
         Self::NodeQuota,
         Self::Unreadable,
@@ -32,6 +33,7 @@ impl Loss {
         Self::Connection,
         Self::Message,
         Self::KernelLog,
+        Self::PluginLog,
         Self::Table,
         Self::Survey,
         Self::Stdout,
@@ -52,8 +54,11 @@ impl Loss {
             Self::KernelMap => ("kernel_map", "entries of full kernel maps"),
             Self::Hook => ("hook", "runs of a hook that the kernel skipped"),
             Self::Connection => ("connection", "connections that could not be decoded"),
-            Self::Message => ("message", "requests that were too large, compressed or malformed"),
+            Self::Message => {
+                ("message", "requests that were too large, compressed, malformed or not seen")
+            }
             Self::KernelLog => ("kernel_log", "lines of the kernel's log"),
+            Self::PluginLog => ("plugin_log", "stretches of a plugin's log, over its share"),
             Self::Table => ("table", "entries of the agent's full tables and queues"),
             Self::Survey => ("survey", "checks of the node that timed out and were repeated"),
             Self::Stdout => ("stdout", "events that stdout did not take"),

@@ -10,7 +10,7 @@ use mountscope_core::input::observation::{CallBegan, CallEnded, Observation};
 use mountscope_core::time::Moment;
 
 use super::sink::{Order, Sink, Source};
-use super::sockets::{Sockets, Use};
+use super::sockets::{Socket, Sockets, Use};
 use crate::wire::messages::GET_INFO;
 use crate::wire::{Body, End, Method, Rpc, Side, messages};
 
@@ -92,7 +92,8 @@ impl Calls {
     ) -> Result<(), Unwanted> {
         match rpc {
             Rpc::Began { stream, method, timeout, body } => {
-                let is_for_csi = sockets.get(link.socket).is_some_and(|socket| socket.is_for_csi());
+                let is_for_csi = sockets.get(link.socket).is_some_and(Socket::is_for_csi);
+                let awaits_name = sockets.get(link.socket).is_some_and(Socket::awaits_name);
                 match &method {
                     // The agent's own question does not show that kubelet has seen the socket.
                     Method::Sent(path)
@@ -110,7 +111,11 @@ impl Calls {
                     }
                     // Probes come first on an old connection, and cannot be told from anything else.
                     Method::Unknown { .. } if !is_for_csi && body != Body::Message(Vec::new()) => {
-                        return Err(Unwanted);
+                        // A connection that is let go of stays so, and its caller may keep it for days.
+                        if !awaits_name {
+                            return Err(Unwanted);
+                        }
+                        sink.lose(at, Loss::Message);
                     }
                     _ => {
                         let near_deadline = timeout.map(|timeout| at + (timeout - timeout / 10));

@@ -24,6 +24,8 @@ const MAX_BUFFERED_BYTES: usize = 8 << 20;
 const MAX_SKIPPED_BYTES: usize = 2 << 20;
 /// For this long, a plugin's helpers may repeat the secrets of a request that was lost.
 const DISTRUST_AFTER_GAP: Duration = Duration::from_secs(10);
+/// A reply can be recorded before its request, but not by this much.
+const AWAIT_REQUEST: Duration = Duration::from_secs(1);
 
 struct Connection {
     link: Link,
@@ -36,6 +38,17 @@ struct Connection {
     /// Records that were under way when it was let go of are skipped.
     let_go: bool,
     last_active: Moment,
+}
+
+impl Connection {
+    /// Counts the calls of which only the reply was seen. `is_over`: no request can still come.
+    fn count_missed_calls(&mut self, at: Moment, is_over: bool, sink: &mut Sink) {
+        let Some(wire) = &mut self.wire else { return };
+        if is_over {
+            wire.give_up_on_requests();
+        }
+        (0..wire.take_missed_calls()).for_each(|_| sink.lose(at, Loss::Message));
+    }
 }
 
 #[derive(Default)]
@@ -196,6 +209,9 @@ impl Connections {
     }
 
     pub fn sweep(&mut self, now: Moment, is_captured: impl Fn(u64) -> bool, sink: &mut Sink) {
+        for connection in self.by_id.values_mut() {
+            connection.count_missed_calls(now, now - connection.last_active >= AWAIT_REQUEST, sink);
+        }
         let is_missing = |c: &Connection| !c.ends.into_iter().flatten().all(&is_captured);
         let gone = self
             .vanishing
@@ -208,6 +224,7 @@ impl Connections {
     fn remove(&mut self, at: Moment, id: u64, closed_by: Option<Side>, sink: &mut Sink) {
         if let Some(mut connection) = self.by_id.remove(&id) {
             self.buffered -= connection.buffered;
+            connection.count_missed_calls(at, true, sink);
             self.calls.end_all(at, &mut connection.link, closed_by, sink);
         }
     }

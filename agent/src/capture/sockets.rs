@@ -44,6 +44,11 @@ impl Socket {
     pub fn is_for_csi(&self) -> bool {
         self.used_for == Use::Plugin || paths::file_name(&self.path).contains("csi")
     }
+
+    /// Whether the question that tells if it is a plugin's is still under way.
+    pub fn awaits_name(&self) -> bool {
+        self.used_for == Use::Unknown && self.asked
+    }
 }
 
 #[derive(Default)]

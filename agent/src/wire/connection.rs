@@ -21,9 +21,12 @@ struct Direction {
 pub struct Connection {
     directions: [Direction; 2],
     streams: BTreeMap<u32, Stream>,
+    /// The first stream whose request was seen. Zero until then.
+    first_opened: u32,
     last_opened: u32,
     saw_preface: bool,
     learnt: Learnt,
+    missed_calls: usize,
 }
 
 impl Connection {
@@ -60,6 +63,17 @@ impl Connection {
         {
             rpcs.extend(own.began.then_some(Rpc::Ended { stream, end: End::Unseen, method: None }));
         }
+    }
+
+    /// Stops waiting for the requests of replies that were recorded first.
+    pub fn give_up_on_requests(&mut self) {
+        self.missed_calls +=
+            self.streams.extract_if(.., |_, stream| stream.lacks_request()).count();
+    }
+
+    /// How many calls have been answered whose requests were not seen, since the last time.
+    pub fn take_missed_calls(&mut self) -> usize {
+        std::mem::take(&mut self.missed_calls)
     }
 
     /// The memory held for unfinished frames and messages.
@@ -134,15 +148,22 @@ impl Connection {
             if headers.is_some() {
                 stream.headers = headers;
                 // Replies to requests that were never seen.
-                self.streams
-                    .extract_if(self.last_opened + 1..id, |_, own| {
-                        !own.began && own.headers.is_none()
-                    })
-                    .for_each(drop);
+                let is_unseen =
+                    |_: &u32, earlier: &mut Stream| !earlier.began && earlier.headers.is_none();
+                let unseen = self.streams.extract_if(self.last_opened + 1..id, is_unseen);
+                self.missed_calls += unseen.filter(|(_, earlier)| earlier.lacks_request()).count();
+                if self.first_opened == 0 {
+                    self.first_opened = id;
+                }
                 self.last_opened = id;
             }
         }
-        let Some(stream) = self.streams.get_mut(&id) else { return Ok(()) };
+        let Some(stream) = self.streams.get_mut(&id) else {
+            // A call from before the first that was seen may be answered after it.
+            let is_end = side == Side::Server && matches!(frame, Frame::Headers { last: true, .. });
+            self.missed_calls += usize::from(is_end && id < self.first_opened);
+            return Ok(());
+        };
         let is_request_over = stream.take_in(side, frame, fields);
         if is_request_over {
             rpcs.extend(stream.begin(id, &mut self.learnt));

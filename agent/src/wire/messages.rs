@@ -19,7 +19,7 @@ const MAX_CLUES: usize = 32;
 const CLUE_BYTES: std::ops::RangeInclusive<usize> = 4..=256;
 const POD_INFO: &str = "csi.storage.k8s.io/";
 /// Where the methods that are not decoded have their secrets.
-const USUAL_SECRETS_FIELDS: [u32; 4] = [2, 3, 4, 5];
+const USUAL_SECRETS_FIELDS: [u32; 5] = [1, 2, 3, 4, 5];
 /// SINGLE_NODE_READER_ONLY and MULTI_NODE_READER_ONLY.
 const READER_MODES: [i32; 2] = [2, 3];
 

@@ -12,6 +12,7 @@ const UNPUBLISH: &str = "NodeUnpublishVolume";
 const UNSTAGE: &str = "NodeUnstageVolume";
 const STATS: &str = "NodeGetVolumeStats";
 const EXPAND: &str = "NodeExpandVolume";
+const STORAGE_HEALTH: &str = "NodeGetStorageHealth";
 const CREATE: &str = "CreateVolume";
 const ATTACH: &str = "ControllerPublishVolume";
 const DETACH: &str = "ControllerUnpublishVolume";
@@ -79,6 +80,11 @@ impl<'a> Fields<'a> {
             !own.0.is_empty()
                 && own.0.iter().all(|(number, value)| *number <= 2 && *value == Value::Number)
         })
+    }
+
+    fn is_map(&self, number: u32) -> bool {
+        self.message(number)
+            .is_some_and(|entry| entry.text(1).is_some() && entry.last_number() <= 2)
     }
 
     fn is_usage(&self, number: u32) -> bool {
@@ -199,6 +205,8 @@ impl Learnt {
                 .for_each(|place| remember(&mut self.undone_by, place.to_owned(), undo))
         };
         Guess::Sure(match (fields.text(1), fields.text(2)) {
+            // No other request starts with a map, and this one holds secrets.
+            (None, _) if fields.is_map(1) => STORAGE_HEALTH,
             (None, _) => return Guess::Unknown,
             (_, None) if fields.path(4).is_some() && fields.is_capability(5) => {
                 note(fields.path(3), UNSTAGE);

@@ -36,6 +36,11 @@ impl Stream {
         size_of::<Self>() + self.request.buffered() + self.reply.buffered() + text
     }
 
+    /// Whether it has been answered, and nothing of its request has been seen.
+    pub fn lacks_request(&self) -> bool {
+        self.end.is_some() && !self.began
+    }
+
     /// The indexes mean something else after a gap.
     pub fn forget_entries(&mut self) {
         if let Some((_, old_entries)) = &mut self.doubt {

@@ -196,11 +196,63 @@ proptest! {
 
 #[test]
 fn the_secrets_of_calls_that_are_not_decoded_are_learnt_too() {
-    for (method, number) in [("DeleteVolume", 2), ("CreateSnapshot", 3), ("ListSnapshots", 5)] {
+    for (method, number) in [
+        ("NodeGetStorageHealth", 1),
+        ("DeleteVolume", 2),
+        ("ControllerGetVolumeHealth", 2),
+        ("ControllerListVolumeHealth", 3),
+        ("CreateSnapshot", 3),
+        ("ListSnapshots", 5),
+    ] {
         let request = [&[number << 3 | 2, 11, 10, 1, b'k', 18, 6][..], b"hunter"].concat();
         let (name, mut redactor) = (method.to_owned().into(), Redactor::default());
         messages::request(&name, &request, &mut redactor, PluginId(1), Moment(0)).unwrap();
         let shown = redactor.prose(b"no luck with hunter", 100).to_string();
         assert_eq!(shown, "no luck with <redacted>", "{method}");
+    }
+}
+
+#[test]
+fn a_reply_whose_request_was_not_seen_is_counted_once() {
+    let mut server = Peer::new(Side::Server);
+    let mut reply = |stream| {
+        server.headers(stream, true, &[("grpc-status", "13")]);
+        std::mem::take(&mut server.bytes)
+    };
+    let mut client = Peer { hpack: loona_hpack::Encoder::new(), bytes: Vec::new() };
+    client.call(7, b"seen");
+    let writes = [(Side::Server, reply(3)), (Side::Client, client.bytes)];
+    let later = [1, 7, 9].map(|stream| (Side::Server, reply(stream)));
+
+    let (mut connection, mut offsets, mut missed) = (Connection::default(), [0, 0], Vec::new());
+    for (side, bytes) in writes.into_iter().chain(later) {
+        connection.feed(side, offsets[side as usize], &bytes, &mut Vec::new()).unwrap();
+        offsets[side as usize] += bytes.len() as u64;
+        missed.push(connection.take_missed_calls());
+    }
+    // The request for the last reply may yet be recorded.
+    assert_eq!(missed, [0, 1, 1, 0, 0]);
+    connection.give_up_on_requests();
+    assert_eq!(connection.take_missed_calls(), 1);
+}
+
+#[test]
+fn a_question_for_the_storages_health_is_told_by_its_shape() {
+    let method = |request: &[u8]| {
+        let mut client = Peer { hpack: loona_hpack::Encoder::new(), bytes: Vec::new() };
+        client.frame(1, 0x4, 1, &[0x83, 0x86, 0xbe]);
+        client.message(1, true, request);
+        match decode(&[(Side::Client, &client.bytes)]).unwrap().remove(0) {
+            Rpc::Began { method, .. } => method,
+            Rpc::Ended { .. } => panic!("no call ended"),
+        }
+    };
+    assert_eq!(
+        method(b"\x0a\x0b\x0a\x01k\x12\x06hunter"),
+        Method::Inferred("NodeGetStorageHealth")
+    );
+    // GetCapacity has a capability there, and a probe nothing.
+    for other in [&b"\x0a\x06\x0a\x00\x1a\x02\x08\x01"[..], b""] {
+        assert_eq!(method(other), Method::Unknown { names_path: false });
     }
 }
