@@ -116,7 +116,7 @@ groups:
               expr: |
                 count_over_time((
                   group by (cluster, namespace, node, stage) (
-                    increase(mountscope_lost_total{stage!="node_quota"}[4m]) > 0
+                    increase(mountscope_lost_total{stage!~"node_quota|plugin_log"}[4m]) > 0
                   )
                 )[840s:30s]) > 20
           - refId: B
@@ -253,7 +253,7 @@ groups:
                       (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
-                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                     )
                   )[540s:30s]) > 10
                   or
@@ -262,7 +262,7 @@ groups:
                       (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision", operation!="use"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
-                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                     )
                   )[720s:30s]) > 16
                   or
@@ -271,7 +271,7 @@ groups:
                       (mountscope_incident_age_seconds{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", operation!="use"}
                       or mountscope_incidents_open{kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}
                         unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use))
-                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                      unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                     )
                   )[1140s:30s]) > 30
                 )
@@ -328,9 +328,9 @@ groups:
                       > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation="use", kind=~"failed|stalled", cause!="volume_abnormal"}[4m]) < 660)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 300 < 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 300 < 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5)
                     - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 900) > 600
                   unless on (cluster, namespace, driver, cause) (
                     max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900
@@ -339,9 +339,9 @@ groups:
                       > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 900)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 480 < 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device", cause!~"provisioning_stalled|resize_stalled", operation!="provision"}[4m]) >= 480 < 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5)
                     - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1080) > 600
                   unless on (cluster, namespace, driver, cause) (
                     max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1080
@@ -350,9 +350,9 @@ groups:
                       > count by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1080)
                   )
                   or
-                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 < 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5
+                  max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 900 < 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5
                   and on (cluster, namespace, driver)
-                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"kubelet_refused|resize_stalled"}) < 5)
+                    min by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"claim_named_twice|kubelet_refused|resize_stalled"}) < 5)
                     - max by (cluster, namespace, driver) (max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) < 1500) > 600
                   unless on (cluster, namespace, driver, cause) (
                     max_over_time(mountscope_incident_age_seconds{operation!="use", kind=~"failed|stalled", cause!~"format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device"}[4m]) >= 1500
