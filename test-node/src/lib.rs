@@ -11,11 +11,13 @@ pub mod founding;
 pub mod http2;
 pub mod kubelet;
 pub mod lab;
+pub mod ledger;
 pub mod mount_table;
 pub mod node;
 pub mod nomad;
 pub mod plugin;
 pub mod process;
+pub mod reader;
 pub mod services;
 pub mod wait;
 

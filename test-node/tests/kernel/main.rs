@@ -1,6 +1,5 @@
 //! The real agent on the real kernel, as a black box. Needs root.
 
-mod advice;
 mod after_the_mount;
 mod answers;
 mod asking;
@@ -33,6 +32,7 @@ mod plugins;
 mod privacy;
 mod probes;
 mod recordings;
+mod remedies;
 mod reports;
 mod restarts;
 mod showcase;

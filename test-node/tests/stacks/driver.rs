@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use test_node::kubelet::Volume;
 use test_node::node::DriverSpec;
 use test_node::node::container::Propagation;
@@ -37,6 +37,12 @@ pub fn volume(name: &str, context: &[(&str, &str)]) -> Result<Volume> {
 pub fn with_secret(mut volume: Volume, key: &str, value: &str) -> Volume {
     volume.secrets.insert(key.into(), value.into());
     volume
+}
+
+/// Of a volume that has one secret.
+pub fn correct_secret(volume: &mut Volume, value: &str) -> Result<()> {
+    *volume.secrets.values_mut().next().context("no secret")? = value.into();
+    Ok(())
 }
 
 /// Tells the plugin how to treat the volume, outside the request. Its errors name nothing.

@@ -10,9 +10,9 @@ use test_node::plugin::{Prelude, Quirks};
 use crate::driver::{
     self, SHORT_TIMEOUT, ask, attaching, await_link, must, script, unless_present,
 };
-use crate::host;
 use crate::scene::Scene;
 use crate::servers::tgt::{self, CHAP_SECRET, CHAP_USER, IQN, PORTAL, SECOND_PORTAL};
+use crate::{host, remedy};
 
 /// With the defaults, a login to a closed port takes two minutes.
 const CONFIG: &str = "node.startup = manual\n\
@@ -129,20 +129,23 @@ pub fn no_iscsid(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn a_wrong_chap_secret(scene: &mut Scene) -> Result<()> {
-    start(scene, &[PORTAL])?;
+    remedy::format(&start(scene, &[PORTAL])?)?;
     tgt::require_chap()?;
     let volume = with_chap_secret(Login::with_chap().volume("wrong-chap")?, "p3vn58ycj16sfa");
     let event = scene.failed_mount(&volume, "access_denied")?;
-    scene.recovers(&with_chap_secret(volume, CHAP_SECRET), &event)
+    scene.follow("access_denied", (volume, event), |reader, volume| {
+        reader.does("CHAP user and secret", || driver::correct_secret(volume, CHAP_SECRET))
+    })
 }
 
 fn a_portal_that_refuses(scene: &mut Scene, discovers: bool) -> Result<()> {
-    start(scene, &[PORTAL])?;
+    remedy::format(&start(scene, &[PORTAL])?)?;
     let volume = Login { discovers, ..Login::at(SECOND_PORTAL) }.volume("refused")?;
     let event = scene.failed_mount(&volume, "server_unreachable")?;
     SECOND_PORTAL.split(':').for_each(|part| scene.check_summary_names(&event, &[part]));
-    tgt::add_portal(SECOND_PORTAL)?;
-    scene.recovers(&volume, &event)
+    scene.follow("server_unreachable", (volume, event), |reader, _| {
+        reader.does("the server is up", || tgt::add_portal(SECOND_PORTAL))
+    })
 }
 
 pub fn a_portal_that_refuses_discovery(scene: &mut Scene) -> Result<()> {
@@ -156,18 +159,23 @@ pub fn a_portal_that_refuses_the_login(scene: &mut Scene) -> Result<()> {
 pub fn an_unknown_target(scene: &mut Scene) -> Result<()> {
     start(scene, &[PORTAL])?;
     let login = Login { iqn: "iqn.2001-04.org.example:gone", ..Login::at(PORTAL) };
-    scene.failed_mount(&login.volume("unknown-target")?, "session_failed").map(drop)
+    let volume = login.volume("unknown-target")?;
+    let event = scene.failed_mount(&volume, "session_failed")?;
+    scene.follow("session_failed", (volume, event), |reader, _| {
+        reader.does("the target exists", || {
+            tgt::add_target(2, login.iqn)?;
+            tgt::map_lun(2, 1, &tgt::spare_image()?)
+        })
+    })
 }
 
 pub fn no_transport_module(scene: &mut Scene) -> Result<()> {
     host::make_unloadable("iscsi_tcp")?;
-    start(scene, &[PORTAL])?;
+    remedy::format(&start(scene, &[PORTAL])?)?;
     let volume = Login::at(PORTAL).volume("no-iscsi-tcp")?;
     let event = scene.failed_mount(&volume, "module_missing")?;
     scene.check_summary_names(&event, &["iscsi_tcp"]);
-    host::make_all_loadable()?;
-    host::run("modprobe iscsi_tcp")?;
-    scene.recovers(&volume, &event)
+    scene.follow("module_missing", (volume, event), remedy::load_the_module)
 }
 
 pub fn a_lun_that_is_not_mapped(scene: &mut Scene) -> Result<()> {
@@ -175,8 +183,9 @@ pub fn a_lun_that_is_not_mapped(scene: &mut Scene) -> Result<()> {
     let login = Login { lun: 2, timeout: SHORT_TIMEOUT, ..Login::at(PORTAL) };
     let volume = login.volume("unmapped")?;
     let event = scene.failed_mount(&volume, "device_missing")?;
-    tgt::map_lun(login.lun)?;
-    host::run("iscsiadm -m session --rescan")?;
-    host::await_path(login.link())?;
-    scene.recovers(&volume, &event)
+    scene.follow("device_missing", (volume, event), |reader, _| {
+        reader.does("attach or map", || tgt::map_lun(1, login.lun, &tgt::spare_image()?))?;
+        reader.runs("Rescan")?;
+        host::await_path(login.link())
+    })
 }

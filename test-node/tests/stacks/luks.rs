@@ -1,15 +1,16 @@
 //! Encrypted volumes, which the plugin opens with the key on cryptsetup's stdin.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use test_node::kubelet::Volume;
 use test_node::plugin::Prelude;
 
 use crate::driver::{self, ask, attaching, must, script};
 use crate::host::{self, words};
+use crate::remedy;
 use crate::scene::Scene;
 
-const KEY: &str = "w4hj97qcx2lb60ne";
-const KEY_FILE: &str = "/run/images/key";
+pub const KEY: &str = "w4hj97qcx2lb60ne";
+pub const KEY_FILE: &str = "/run/images/key";
 /// A small header and a cheap key derivation, for an emulated CPU.
 const FORMAT: &str = "cryptsetup luksFormat --batch-mode --type luks2 --offset 4096 \
                       --pbkdf pbkdf2 --pbkdf-force-iterations 1000";
@@ -43,15 +44,32 @@ fn volume(scene: &mut Scene, name: &str, key: &str) -> Result<Volume> {
     Ok(with_key(volume, key))
 }
 
+pub fn with_data(scene: &mut Scene, name: &str, key: &str) -> Result<Volume> {
+    let volume = volume(scene, name, key)?;
+    let map = open(&volume)?;
+    remedy::format(&format!("/dev/mapper/{map}"))?;
+    host::run_all(&["udevadm settle", &format!("cryptsetup luksClose {map}")]).map(|()| volume)
+}
+
+/// Gives the map's name.
+fn open(volume: &Volume) -> Result<String> {
+    let (device, map) = (&volume.publish_context["devicePath"], map_name(volume));
+    host::run(&format!("cryptsetup luksOpen {device} {map} -d {KEY_FILE}")).map(|_| map)
+}
+
 pub fn a_healthy_life(scene: &mut Scene) -> Result<()> {
     let volume = volume(scene, "encrypted", KEY)?;
     scene.quiet_life(&volume)
 }
 
 fn a_rejected_key(scene: &mut Scene, key: &str) -> Result<()> {
-    let volume = volume(scene, "locked", key)?;
+    let volume = with_data(scene, "locked", key)?;
     let event = scene.failed_mount(&volume, "encryption_key_rejected")?;
-    scene.recovers(&with_key(volume, KEY), &event)
+    scene.follow("encryption_key_rejected", (volume, event), |reader, volume| {
+        reader.does("a new secret", || driver::correct_secret(volume, KEY))?;
+        // The guest has no PV: its volume has the secret itself.
+        reader.skips("name the new secret")
+    })
 }
 
 pub fn a_wrong_key(scene: &mut Scene) -> Result<()> {
@@ -63,20 +81,19 @@ pub fn no_key(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn a_map_that_is_open_already(scene: &mut Scene) -> Result<()> {
-    let volume = volume(scene, "open", KEY)?;
-    let (device, map) = (&volume.publish_context["devicePath"], map_name(&volume));
-    host::run(&format!("cryptsetup luksOpen {device} {map} -d {KEY_FILE}"))?;
+    let volume = with_data(scene, "open", KEY)?;
+    let map = open(&volume)?;
     let event = scene.failed_mount(&volume, "not_idempotent")?;
-    host::run(&format!("cryptsetup luksClose {map}"))?;
-    scene.recovers(&volume, &event)
+    scene.follow("not_idempotent", (volume, event), |reader, _| {
+        ensure!(reader.runs("See what it has")?.contains(&map), "the map is not shown");
+        reader.does("Close it", || host::run(&format!("cryptsetup luksClose {map}")).map(drop))
+    })
 }
 
 pub fn no_crypt_module(scene: &mut Scene) -> Result<()> {
-    let volume = volume(scene, "no-dm-crypt", KEY)?;
+    let volume = with_data(scene, "no-dm-crypt", KEY)?;
     host::make_unloadable("dm_crypt")?;
     let event = scene.failed_mount(&volume, "module_missing")?;
     scene.check_summary_names(&event, &["dm-crypt", "dm_crypt"]);
-    host::make_all_loadable()?;
-    host::run("modprobe dm_crypt")?;
-    scene.recovers(&volume, &event)
+    scene.follow("module_missing", (volume, event), remedy::load_the_module)
 }

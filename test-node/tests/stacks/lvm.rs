@@ -1,12 +1,13 @@
 //! Logical volumes, which local drivers mount as `/dev/GROUP/VOLUME`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use test_node::kubelet::Volume;
 use test_node::plugin::Quirks;
+use test_node::process;
 
 use crate::driver::{self, script};
-use crate::host;
 use crate::scene::Scene;
+use crate::{host, remedy};
 
 pub const GROUP: &str = "data";
 
@@ -33,6 +34,12 @@ pub fn create(volume: &Volume, options: &str) -> Result<()> {
     host::run(&format!("lvcreate --yes --name {} {options} {GROUP}", volume.id)).map(drop)
 }
 
+pub fn with_data(name: &str) -> Result<Volume> {
+    let volume = request(name)?;
+    create(&volume, "--size 8m")?;
+    remedy::format(&format!("/dev/{GROUP}/{}", volume.id)).map(|()| volume)
+}
+
 pub fn a_healthy_life(scene: &mut Scene) -> Result<()> {
     create_group(scene)?;
     let volume = request("logical")?;
@@ -42,12 +49,32 @@ pub fn a_healthy_life(scene: &mut Scene) -> Result<()> {
 
 pub fn an_inactive_volume(scene: &mut Scene) -> Result<()> {
     create_group(scene)?;
-    let volume = request("inactive")?;
-    create(&volume, "--size 8m --activate n --zero n")?;
+    let (volume, unwanted) = (with_data("inactive")?, with_data("unwanted")?);
+    host::run(&format!("vgchange -an {GROUP}"))?;
+    scene.start_neighbour_on(with_data("next-door")?)?;
     let event = scene.failed_mount(&volume, "volume_inactive")?;
-    scene.check_advice_has(&event, "lvchange -ay");
-    host::run(&format!("lvchange -ay {GROUP}/{}", volume.id))?;
-    scene.recovers(&volume, &event)
+    scene.follow("volume_inactive", (volume, event), |_, _| Ok(()))?;
+    let is_active = std::fs::exists(format!("/dev/{GROUP}/{}", unwanted.id))?;
+    ensure!(!is_active, "a volume that another node may have was activated too");
+    Ok(())
+}
+
+pub fn a_volume_that_cannot_be_read(scene: &mut Scene) -> Result<()> {
+    create_group(scene)?;
+    // Read-only, or the plugin would try to format it.
+    let volume = with_data("unreadable")?.flag("ro");
+    scene.start_neighbour_on(with_data("next-door")?)?;
+    let device = format!("/dev/{GROUP}/{}", volume.id);
+    let load = |table: &str| {
+        process::run(host::command(&format!("dmsetup load {device} --table")).arg(table))?;
+        host::run_all(&[&format!("dmsetup resume {device}"), "udevadm settle"])
+    };
+    let table = host::run(&format!("dmsetup table {device}"))?;
+    load("0 16384 error")?;
+    let event = scene.failed_mount(&volume, "device_io_error")?;
+    scene.follow("device_io_error", (volume, event), |reader, _| {
+        reader.does("Restore the volume", || load(table.trim()))
+    })
 }
 
 pub fn no_such_volume(scene: &mut Scene) -> Result<()> {

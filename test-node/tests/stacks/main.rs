@@ -1,6 +1,7 @@
 //! The agent beside real storage stacks, on a guest's loopback. `cargo xtask stacks` boots one.
 
 mod driver;
+mod growth;
 #[path = "../guest/hang.rs"]
 #[expect(dead_code, reason = "written for the guest tests, which use all of it")]
 mod hang;
@@ -9,12 +10,16 @@ mod hang;
 mod harness;
 mod host;
 mod iscsi;
+mod limits;
 mod luks;
 mod lvm;
 mod mounted;
 mod multipath;
+#[path = "../kernel/remedies/neighbour.rs"]
+mod neighbour;
 mod nfs;
 mod nvme;
+mod remedy;
 mod report;
 mod s3;
 mod scene;
@@ -52,11 +57,13 @@ fn faults_are_explained() -> anyhow::Result<()> {
         lvm::a_healthy_life,
         lvm::an_inactive_volume,
         lvm::no_such_volume,
+        lvm::a_volume_that_cannot_be_read,
         luks::a_healthy_life,
         luks::a_wrong_key,
         luks::no_key,
         luks::a_map_that_is_open_already,
         luks::no_crypt_module,
+        smb::no_filesystem_module,
         smb::a_healthy_life,
         smb::a_wrong_password,
         smb::no_such_share,
@@ -68,6 +75,11 @@ fn faults_are_explained() -> anyhow::Result<()> {
         s3::a_wrong_key,
         s3::no_such_bucket,
         s3::a_daemon_that_exits,
+        growth::a_logical_volume,
+        growth::an_encrypted_volume,
+        growth::an_iscsi_disk,
+        growth::a_multipath_device,
+        limits::no_more_mounts,
         mounted::a_volume_that_fails_all_io,
         mounted::a_full_thin_pool,
         mounted::one_path_of_two_fails_and_returns,

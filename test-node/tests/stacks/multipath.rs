@@ -3,17 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use test_node::kubelet::Volume;
 use test_node::plugin::{Prelude, Quirks};
+use test_node::reader::Reader;
 use test_node::wait;
 
 use crate::driver::{self, SHORT_TIMEOUT, ask, attaching, nothing, script};
 use crate::hang::abandon_stage;
-use crate::host;
 use crate::iscsi::{self, Login};
 use crate::scene::Scene;
 use crate::servers::tgt::{IQN, PORTAL, SECOND_PORTAL, WWID};
+use crate::{host, remedy};
 
 pub const PORTALS: [&str; 2] = [PORTAL, SECOND_PORTAL];
 
@@ -72,8 +73,10 @@ fn impatient() -> Quirks {
     through_the_map(&PORTALS.map(Login::at), Some(SHORT_TIMEOUT))
 }
 
-fn add_the_wwid() -> Result<()> {
-    host::run_all(&[&format!("multipath -a {WWID}"), "multipathd reconfigure"])?;
+fn add_the_disk(reader: &mut Reader) -> Result<()> {
+    ensure!(reader.runs("why multipath skips")?.contains(WWID), "the WWID is not shown");
+    reader.skips("If it is blacklisted")?;
+    reader.runs("Add only that disk")?;
     host::await_path(map_link())
 }
 
@@ -88,7 +91,7 @@ pub fn a_healthy_life_with_a_portal_down(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn a_plugin_that_waits_for_a_map(scene: &mut Scene) -> Result<()> {
-    start(scene, &PORTALS, "strict")?;
+    remedy::format(&start(scene, &PORTALS, "strict")?)?;
     let logins = PORTALS.map(Login::at);
     let volume = volume("waiting", through_the_map(&logins, None))?;
     let has_paths = |_: &_| Ok(logins.iter().all(|login| Path::new(&login.link()).exists()));
@@ -96,18 +99,19 @@ pub fn a_plugin_that_waits_for_a_map(scene: &mut Scene) -> Result<()> {
     let event = scene.first_event(&volume)?;
     scene.report.node_state("while the plugin waits");
     scene.check_verdict(&event, "stalled", &["multipath_missing"]);
-    add_the_wwid()?;
-    // The abandoned call has the volume's lock until it ends.
-    wait::until("a retry to succeed", || Ok(scene.rig.kubelet.stage(&volume).is_ok()))?;
-    scene.recovers(&volume, &event)
+    let kubelet = scene.rig.kubelet.clone();
+    scene.follow("multipath_missing", (volume, event), |reader, volume| {
+        add_the_disk(reader)?;
+        // The abandoned call has the volume's lock until it ends.
+        wait::until("a retry to succeed", || Ok(kubelet.stage(volume).is_ok()))
+    })
 }
 
 pub fn a_plugin_that_gives_up_on_a_map(scene: &mut Scene) -> Result<()> {
-    start(scene, &PORTALS, "strict")?;
+    remedy::format(&start(scene, &PORTALS, "strict")?)?;
     let volume = volume("giving-up", impatient())?;
     let event = scene.failed_mount(&volume, "multipath_missing")?;
-    add_the_wwid()?;
-    scene.recovers(&volume, &event)
+    scene.follow("multipath_missing", (volume, event), |reader, _| add_the_disk(reader))
 }
 
 pub fn no_multipathd(scene: &mut Scene) -> Result<()> {
@@ -124,21 +128,22 @@ pub fn no_multipathd(scene: &mut Scene) -> Result<()> {
 pub fn a_mount_of_one_path(scene: &mut Scene) -> Result<()> {
     // With this setting the map appears only once it has both paths.
     let image = start(scene, &PORTALS, "yes")?;
-    host::run(&format!("mkfs.ext4 -q {image}"))?;
+    remedy::format(&image)?;
     let path = Some(Login::at(PORTAL).link().into());
     let volume = volume("bare-path", Quirks { device: path, ..patient() })?;
     let event = scene.failed_mount(&volume, "device_busy")?;
     scene.check(event.advice.contains("mpatha"), &format!("no map in: {}", event.advice));
     let blacklists = event.advice.to_lowercase().contains("blacklist");
     scene.check(!blacklists, &format!("blacklisting would end failover: {}", event.advice));
-    script(&volume, patient())?;
-    scene.recovers(&volume, &event)
+    scene.follow("device_busy", (volume, event), |reader, volume| {
+        reader.does("Make the plugin mount /dev/mapper/mpatha", || script(volume, patient()))
+    })
 }
 
 /// The driver knows nothing of multipath, as with Longhorn.
 pub fn a_map_over_a_single_path(scene: &mut Scene) -> Result<()> {
     let image = start(scene, &[PORTAL], "no")?;
-    host::run(&format!("mkfs.ext4 -q {image}"))?;
+    remedy::format(&image)?;
     let login = Login::at(PORTAL);
     let volume = login.volume("claimed")?;
     // multipathd must win the race for the disk.
@@ -146,10 +151,13 @@ pub fn a_map_over_a_single_path(scene: &mut Scene) -> Result<()> {
     script(&volume, attaching(steps, login.link(), login.logout()))?;
     let event = scene.failed_mount(&volume, "device_busy")?;
     scene.check_summary_names(&event, &["mpatha"]);
-    scene.check_advice_has(&event, "lacklist");
-    host::write("/etc/multipath.conf", &format!("blacklist {{\n wwid {WWID}\n}}\n"))?;
-    host::run("multipathd reconfigure")?;
-    wait::until("the map to go", || Ok(!Path::new(&map_link()).exists()))?;
     script(&volume, login.quirks())?;
-    scene.recovers(&volume, &event)
+    scene.follow("device_busy", (volume, event), |reader, _| {
+        ensure!(reader.runs("how many paths")?.contains(WWID), "the WWID is not shown");
+        let blacklist = format!("blacklist {{\n wwid {WWID}\n}}\n");
+        reader.does("blacklist this disk", || host::write("/etc/multipath.conf", &blacklist))
+    })?;
+    let is_heeded = host::run("multipathd show blacklist")?.contains(WWID);
+    ensure!(is_heeded, "multipathd would claim the disk again at its next login");
+    Ok(())
 }

@@ -7,9 +7,9 @@ use test_node::kubelet::Volume;
 use test_node::plugin::{Quirks, Source};
 
 use crate::driver::{self, script};
-use crate::host;
 use crate::scene::Scene;
 use crate::servers::nfsd::{self, ADDRESS, EXPORT};
+use crate::{host, remedy};
 
 /// For version 4, [`EXPORT`] is the root.
 pub fn volume(name: &str, share: &str) -> Result<Volume> {
@@ -24,8 +24,12 @@ pub fn no_such_export(scene: &mut Scene) -> Result<()> {
     let volume = volume("no-export", "/archive")?.flag("nfsvers=4.2");
     let event = scene.failed_mount(&volume, "share_missing")?;
     scene.check_summary_names(&event, &["archive"]);
-    fs::create_dir(format!("{EXPORT}/archive"))?;
-    scene.recovers(&volume, &event)
+    scene.follow("share_missing", (volume, event), |reader, _| {
+        reader.does("Restore it there", || {
+            fs::create_dir(format!("{EXPORT}/archive"))?;
+            remedy::fill(format!("{EXPORT}/archive"))
+        })
+    })
 }
 
 pub fn an_unknown_version(scene: &mut Scene) -> Result<()> {

@@ -4,14 +4,16 @@ use anyhow::Result;
 use test_node::kubelet::Volume;
 
 use crate::driver::{self, ask, attaching, await_link, must, script};
-use crate::host;
 use crate::scene::Scene;
 use crate::servers::nvmet::{self, ADDRESS, ALLOWED_HOST, NAMESPACE_UUID, NQN, PORT};
+use crate::{host, remedy};
 
+const STRANGER: &str = "nqn.2001-04.org.example:stranger";
 const CLOSED_PORT: &str = "4421";
 
 fn start(scene: &mut Scene) -> Result<()> {
     nvmet::start()?;
+    remedy::format(nvmet::IMAGE)?;
     host::write("/etc/nvme/hostnqn", ALLOWED_HOST)?;
     host::write("/etc/nvme/hostid", "0b7e5c14-2f69-4d83-b1a0-93c4e6d8f725")?;
     scene.defer("nvme disconnect-all");
@@ -48,9 +50,7 @@ fn a_missing_module(scene: &mut Scene, names: &[&str]) -> Result<()> {
     let volume = volume("no-module", NQN, PORT)?;
     let event = scene.failed_mount(&volume, "module_missing")?;
     scene.check_summary_names(&event, names);
-    host::make_all_loadable()?;
-    host::run("modprobe nvme_tcp")?;
-    scene.recovers(&volume, &event)
+    scene.follow("module_missing", (volume, event), remedy::load_the_module)
 }
 
 /// Nothing loads it on demand.
@@ -75,11 +75,12 @@ pub fn an_unknown_subsystem(scene: &mut Scene) -> Result<()> {
 
 pub fn a_host_that_is_not_allowed(scene: &mut Scene) -> Result<()> {
     start(scene)?;
-    host::write("/etc/nvme/hostnqn", "nqn.2001-04.org.example:stranger")?;
+    host::write("/etc/nvme/hostnqn", STRANGER)?;
     let volume = volume("stranger", NQN, PORT)?;
     let event = scene.failed_mount(&volume, "access_denied")?;
-    host::write("/etc/nvme/hostnqn", ALLOWED_HOST)?;
-    scene.recovers(&volume, &event)
+    scene.follow("access_denied", (volume, event), |reader, _| {
+        reader.does("add this node's host NQN", || nvmet::allow(STRANGER))
+    })
 }
 
 pub fn a_closed_port(scene: &mut Scene) -> Result<()> {
@@ -97,6 +98,8 @@ pub fn a_second_connect(scene: &mut Scene) -> Result<()> {
     host::await_path(link())?;
     let volume = volume("connected", NQN, PORT)?;
     let event = scene.failed_mount(&volume, "not_idempotent")?;
-    host::run_all(&[&format!("nvme disconnect -n {NQN}"), "udevadm settle"])?;
-    scene.recovers(&volume, &event)
+    scene.follow("not_idempotent", (volume, event), |reader, _| {
+        let disconnect = format!("nvme disconnect -n {NQN}");
+        reader.does("Close it", || host::run_all(&[&disconnect, "udevadm settle"]))
+    })
 }

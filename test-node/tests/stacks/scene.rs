@@ -13,6 +13,7 @@ use tonic::Code;
 
 use crate::harness::{Rig, mentions, refusal};
 use crate::host;
+use crate::neighbour::Neighbour;
 use crate::report::Report;
 
 enum Cleanup {
@@ -24,13 +25,21 @@ pub struct Scene {
     pub node: Node,
     pub rig: Rig,
     pub report: Report,
+    pub neighbour: Option<Neighbour>,
     problems: Vec<String>,
     cleanups: Vec<Cleanup>,
 }
 
 impl Scene {
     pub fn new(node: &Node, rig: Rig, report: Report) -> Self {
-        Self { node: node.clone(), rig, report, problems: Vec::new(), cleanups: Vec::new() }
+        Self {
+            node: node.clone(),
+            rig,
+            report,
+            neighbour: None,
+            problems: Vec::new(),
+            cleanups: Vec::new(),
+        }
     }
 
     /// Runs this command line after the scenario, whatever it answers. The last one runs first.
@@ -72,10 +81,6 @@ impl Scene {
         self.check(is_named, &format!("the summary does not name {}", names[0]));
     }
 
-    pub fn check_advice_has(&mut self, event: &Event, text: &str) {
-        self.check(event.advice.contains(text), &format!("no `{text}` in: {}", event.advice));
-    }
-
     /// The first event about the volume.
     pub fn first_event(&mut self, volume: &Volume) -> Result<Event> {
         let event = self.rig.agent.await_event("an event", |event| event.volume.id == volume.id)?;
@@ -93,7 +98,7 @@ impl Scene {
         Ok(event)
     }
 
-    /// After the remedy, a retry must succeed and end the incident.
+    /// For a remedy that needs systemd or Kubernetes, and so was applied by hand. A retry must succeed and end the incident.
     pub fn recovers(&mut self, volume: &Volume, incident: &Event) -> Result<()> {
         self.rig.kubelet.mount(volume).context("the retry after the remedy")?;
         let resolved = self.await_resolved(incident)?;
@@ -131,6 +136,7 @@ impl Scene {
     /// Clears the node for the next scenario, and gives what went wrong in this one.
     pub fn finish(mut self) -> Result<(Rig, Vec<String>)> {
         self.report.finish(&self.problems)?;
+        self.neighbour = None;
         host::reconnect_all()?;
         host::make_all_loadable()?;
         unmount_volumes()?;

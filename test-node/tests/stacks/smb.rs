@@ -5,6 +5,7 @@ use test_node::kubelet::Volume;
 use test_node::plugin::{Quirks, Source};
 
 use crate::driver::{self, script};
+use crate::host;
 use crate::scene::Scene;
 use crate::servers::samba::{self, ADDRESS, PASSWORD, SHARE, USER};
 
@@ -25,7 +26,18 @@ pub fn a_wrong_password(scene: &mut Scene) -> Result<()> {
     let volume = volume(scene, "wrong-password", SHARE)?;
     let wrong = driver::with_secret(volume.clone(), "password", "b9fe46ucn13y");
     let event = scene.failed_mount(&wrong, "access_denied")?;
-    scene.recovers(&volume, &event)
+    scene.follow("access_denied", (wrong, event), |reader, volume| {
+        reader.does("the password", || driver::correct_secret(volume, PASSWORD))
+    })
+}
+
+pub fn no_filesystem_module(scene: &mut Scene) -> Result<()> {
+    let volume = volume(scene, "no-cifs", SHARE)?;
+    host::make_unloadable("cifs")?;
+    let event = scene.failed_mount(&volume, "filesystem_unsupported")?;
+    scene.follow("filesystem_unsupported", (volume, event), |reader, _| {
+        reader.does("Install the kernel module", host::make_all_loadable)
+    })
 }
 
 pub fn no_such_share(scene: &mut Scene) -> Result<()> {

@@ -13,6 +13,8 @@ pub const NQN: &str = "nqn.2001-04.org.example:array";
 pub const ALLOWED_HOST: &str = "nqn.2001-04.org.example:node";
 pub const NAMESPACE_UUID: &str = "6f1d3a52-8c47-4e0b-9a36-5d2c7b91e408";
 
+pub const IMAGE: &str = "/run/images/namespace";
+
 const ROOT: &str = "/sys/kernel/config/nvmet";
 
 pub fn start() -> Result<()> {
@@ -38,8 +40,12 @@ pub fn start() -> Result<()> {
     {
         host::write(port.join(format!("addr_{name}")), value)?;
     }
-    let allowed = root.join("hosts").join(ALLOWED_HOST);
-    std::fs::create_dir(&allowed)?;
-    symlink(allowed, subsystem.join("allowed_hosts").join(ALLOWED_HOST))?;
+    allow(ALLOWED_HOST)?;
     Ok(symlink(subsystem, port.join("subsystems").join(NQN))?)
+}
+
+pub fn allow(host_nqn: &str) -> Result<()> {
+    let allowed = format!("{ROOT}/hosts/{host_nqn}");
+    std::fs::create_dir(&allowed)?;
+    Ok(symlink(allowed, format!("{ROOT}/subsystems/{NQN}/allowed_hosts/{host_nqn}"))?)
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use test_node::node::Node;
 use test_node::process::{self, Process};
 
-use crate::host;
+use crate::{host, remedy};
 
 pub const ADDRESS: &str = "127.0.0.2";
 pub const SHARE: &str = "files";
@@ -27,6 +27,7 @@ pub fn start(node: &Node) -> Result<()> {
     fs::create_dir_all(&folder)?;
     fs::create_dir_all("/var/log/samba")?;
     fs::set_permissions(&folder, Permissions::from_mode(0o777))?;
+    remedy::fill(&folder)?;
     let config = format!(
         "[global]\n\
          interfaces = {ADDRESS}/8\nbind interfaces only = yes\nsmb ports = 445\n\

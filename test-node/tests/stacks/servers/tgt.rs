@@ -4,8 +4,8 @@ use std::net::TcpStream;
 
 use anyhow::Result;
 
-use crate::host;
 use crate::scene::Scene;
+use crate::{host, remedy};
 
 pub const IQN: &str = "iqn.2001-04.org.example:array";
 pub const PORTAL: &str = "127.0.0.2:3260";
@@ -28,15 +28,34 @@ pub fn start(scene: &mut Scene, portals: &[&str]) -> Result<String> {
     scene.daemon(&line, || {
         TcpStream::connect(portals[0]).is_ok() && admin("--op show --mode sys").is_ok()
     })?;
-    admin(&format!("--op new --mode target --tid 1 --targetname {IQN}"))?;
-    admin("--op bind --mode target --tid 1 --initiator-address ALL")?;
-    map_lun(1)
+    add_target(1, IQN)?;
+    let image = host::image("lun-1", MEBIBYTES)?;
+    map_lun(1, 1, &image).map(|()| image)
 }
 
-pub fn map_lun(lun: u32) -> Result<String> {
-    let image = host::image(&format!("lun-{lun}"), MEBIBYTES)?;
-    admin(&format!("--op new --mode logicalunit --tid 1 --lun {lun} --backing-store {image}"))?;
-    Ok(image)
+pub fn add_target(target: u32, iqn: &str) -> Result<()> {
+    admin(&format!("--op new --mode target --tid {target} --targetname {iqn}"))?;
+    admin(&format!("--op bind --mode target --tid {target} --initiator-address ALL"))
+}
+
+pub fn map_lun(target: u32, lun: u32, image: &str) -> Result<()> {
+    admin(&format!(
+        "--op new --mode logicalunit --tid {target} --lun {lun} --backing-store {image}"
+    ))
+}
+
+/// An image with data that is not mapped yet.
+pub fn spare_image() -> Result<String> {
+    let image = host::image("spare", MEBIBYTES)?;
+    remedy::format(&image).map(|()| image)
+}
+
+/// Grows LUN 1. tgt reads an image's size only when it maps it.
+pub fn grow(mebibytes: u64) -> Result<()> {
+    let image = "/run/images/lun-1";
+    host::run(&format!("truncate -s {mebibytes}M {image}"))?;
+    admin("--op delete --mode logicalunit --tid 1 --lun 1")?;
+    map_lun(1, 1, image)
 }
 
 pub fn add_portal(portal: &str) -> Result<()> {
