@@ -163,8 +163,7 @@ fn the_data_of_a_partition_is_copied_to_a_new_volume() {
 fn a_plugin_that_takes_data_for_blank_is_kept_from_it() {
     isolated(|node| {
         let mut drill = Drill::new(node)?;
-        drill.start()?;
-        drill.rig.assert_quiet()?;
+        drill.start_healthy()?;
         drill.stop()?;
         drill.deploy(&DriverSpec::default().with_program("blkid", "exit 2"))?;
         drill.quirk(|q| q.mkfs_options = strings(&["-O", "time_travel"]));

@@ -38,7 +38,8 @@ fn a_busy_disk_is_released_by_its_holder() {
         let holder = Process::spawn(Command::new("sleep").arg("infinity").stdin(claim))?;
         drill.fail_to(Drill::start)?;
         drill.follow("device_busy", Drill::start, |_, reader| {
-            assert_lists_only(&reader.runs("whose process")?, &holder);
+            // The test has the loop device open too, to keep it attached.
+            assert_shows(&reader.runs("whose process")?, &format!(" {} root", holder.pid()));
             reader.does("release the device", || end(holder))
         })
     });

@@ -152,6 +152,12 @@ impl Drill {
         Ok(())
     }
 
+    /// The same, and waits until the agent has checked the mount.
+    pub fn start_healthy(&mut self) -> Result<()> {
+        self.start()?;
+        self.rig.await_verdict(&self.volume, "healthy").map(drop)
+    }
+
     pub fn stop(&mut self) -> Result<()> {
         self.pod = None;
         Ok(self.rig.kubelet.unmount(&self.volume)?)

@@ -75,8 +75,8 @@ fn what_the_driver_complains_of_is_fixed() {
 fn a_disk_that_has_shrunk_gets_its_size_back() {
     isolated(|node| {
         let mut drill = Drill::new(node)?;
-        drill.start()?;
-        drill.rig.assert_quiet()?;
+        drill.start_healthy()?;
+        drill.ask_for_statistics()?;
         drill.disk()?.grow_to(MEBIBYTES - 7)?;
         drill.follow("device_too_small", Drill::idle, |drill, reader| {
             // The workload only sleeps.
@@ -95,8 +95,7 @@ fn a_daemon_that_has_stopped_answering_is_restored() {
         let daemon = node.mount_fuse(root.as_ref())?;
         drill.volume.fs_type.clear();
         drill.quirk(|q| (q.source, q.mount_api) = (Source::Named(root), MountApi::Classic));
-        drill.start()?;
-        drill.rig.assert_quiet()?;
+        drill.start_healthy()?;
         daemon.freeze()?;
         let kubelet = &drill.rig.kubelet;
         let call = kubelet.begin(|kubelet, volume| kubelet.stats(volume).map(drop), &drill.volume);
@@ -112,7 +111,7 @@ fn a_daemon_that_has_stopped_answering_is_restored() {
 #[test]
 fn a_slow_change_of_ownership_is_left_to_finish() {
     isolated(|node| {
-        let mut drill = Drill::impatient(node)?;
+        let drill = Drill::impatient(node)?;
         drill.rig.kubelet.mount(&drill.volume)?;
         let target = drill.target();
         (0..1000).try_for_each(|index| File::create(target.join(index.to_string())).map(drop))?;

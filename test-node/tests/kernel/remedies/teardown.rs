@@ -16,7 +16,7 @@ use crate::harness::*;
 
 fn running(node: &Node) -> Result<Drill> {
     let mut drill = Drill::new(node)?;
-    drill.start()?;
+    drill.start_healthy()?;
     Ok(drill)
 }
 
@@ -134,9 +134,8 @@ fn a_writer_that_outlived_a_lazy_unmount_is_stopped() {
     isolated(|node| {
         let mut drill = Drill::new(node)?;
         let staging = drill.rig.kubelet.staging_path(&drill.volume);
-        let unmount = Prelude::Run(strings(&["umount", "-l", &text(&staging)]));
-        drill.quirk(|q| q.before_unstage = Some(unmount));
-        drill.start()?;
+        drill.quirk(|q| q.unmounts_lazily = true);
+        drill.start_healthy()?;
         let log = File::create(staging.join("log"))?;
         let writer = Process::spawn(Command::new("sleep").arg("infinity").stdout(log))?;
         drill.stop()?;
