@@ -41,7 +41,7 @@ fn target_busy(case: &Case) -> Option<Finding> {
                  nothing until you know."
             ))
             .run(sh!(
-                "losetup -l | grep -F {}; grep -lsF {} /proc/[0-9]*/maps",
+                "losetup -l | grep -F {} || grep -lsF {} /proc/[0-9]*/maps",
                 path,
                 path
             )),

@@ -50,7 +50,7 @@ fn new_uuid(case: &Case) -> Irreversible {
                is, add nouuid to this volume's own mount options instead."
                 .into(),
         command: Some(sh!(
-            r#"dir=$(mktemp -d) && mount -t xfs -o nouuid {} "$dir" && umount "$dir" && xfs_admin -U generate {}"#,
+            r#"dir=$(mktemp -d) && mount -t xfs -o nouuid {} "$dir" && umount "$dir" && rmdir "$dir" && xfs_admin -U generate {}"#,
             device,
             device
         )),

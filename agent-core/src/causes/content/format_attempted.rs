@@ -51,6 +51,8 @@ fn format_attempted(case: &Case) -> Option<Finding> {
                 change("Snapshot the volume."),
                 inspect("Find out why the plugin treats it as blank.")
                     .run(sh!("blkid -p {}", case.device_argument())),
+                change("Fix that first: whatever lets mkfs succeed before then destroys the data."),
+                change("Only then start the workload again."),
             ],
         ),
         (false, Some(_)) => (

@@ -37,14 +37,19 @@ fn partitioned(case: &Case) -> Option<Finding> {
         "the plugin looked for a filesystem on the whole disk".to_owned()
     };
     let is_probed = table.is_some() && probe.as_ref().is_some_and(|probe| probe.is_sure(case));
+    // The kernel makes no devices for the partitions of a map, or of most loop devices.
+    let list = match partitions.is_empty() {
+        true => sh!("partx --show {}", case.device_argument()),
+        false => sh!("lsblk -o NAME,SIZE,FSTYPE,LABEL {}", case.device_argument()),
+    };
     let finding = Finding::new(
         format!("{} has {kind} partition table, and {attempt}.", capitalised(&case.device())),
         remedy![
             inspect("The data is probably in a partition: do not format this disk. See what its partitions hold.")
-                .run(sh!("lsblk -o NAME,SIZE,FSTYPE,LABEL {}", case.device_argument())),
+                .run(list),
             change(
-                "Copy the data to a new volume that has its filesystem on the whole disk. Or, if the \
-                 driver has a parameter for a partition, set that as \"Recreating a volume's \
+                "Copy the data to a new volume that has its filesystem on the whole disk, and give \
+                 the workload that one. Or, if the driver has a parameter for a partition, set that as \"Recreating a volume's \
                  definition\" in mountscope's manual says."
             ),
         ],

@@ -62,7 +62,8 @@ fn release(case: &Case) -> Remedy {
                 "Only if it should have just one, and nothing uses the map, blacklist this disk's \
                  WWID alone in multipath.conf. A wider entry ends other volumes' failover."
             ),
-            change("Remove the map.").run(sh!("multipath -f {}", argument(map, "MAP"))),
+            change("Remove the map, and have multipathd read the blacklist, or it claims the disk again.")
+                .run(sh!("multipath -f {} && multipathd reconfigure", argument(map, "MAP"))),
         ],
         Some(block) if !block.claimed_by.is_empty() => remedy![
             inspect("See what is stacked on the device, and leave whatever is mounted or open.")

@@ -87,7 +87,13 @@ fn disks_present(case: &Case) -> Option<String> {
 }
 
 /// `arrived` is the node's disk that has the volume's id.
-fn find_the_disk(arrived: Option<&Disk>) -> Remedy {
+fn find_the_disk(case: &Case, arrived: Option<&Disk>) -> Remedy {
+    let rescan = case.steps.iter().any(|step| step.name() == "iscsiadm").then(|| {
+        change(
+            "Rescan the sessions: one that is logged in does not see a LUN that is mapped later.",
+        )
+        .run(sh!("iscsiadm -m session --rescan"))
+    });
     let make_links = |disk: &str| {
         change("If the disk is there and its symlink is not, have udev make its links again.")
             .run(sh!("udevadm trigger --settle --name-match={}", argument(disk, "DISK")))
@@ -104,6 +110,7 @@ fn find_the_disk(arrived: Option<&Disk>) -> Remedy {
                 "If it is not there, attach or map the volume to this node at the provider. If it is \
                  there without its symlink, check the node's udev rules."
             ),
+            rescan,
         ],
     }
 }
@@ -157,7 +164,7 @@ fn disk_not_found(case: &Case) -> Option<Finding> {
     let lun = case.request.lun.map(|lun| format!(" at LUN {lun}")).unwrap_or_default();
     let finding = Finding::new(
         format!("The plugin cannot find the volume's disk{lun} on this node."),
-        find_the_disk(arrived),
+        find_the_disk(case, arrived),
     )
     .detail(
         arrived
@@ -247,7 +254,7 @@ fn device_missing(case: &Case) -> Option<Finding> {
             ),
             activate_logical_volume(&format!("{group}/{volume}")),
         ],
-        _ => find_the_disk(arrived(case)),
+        _ => find_the_disk(case, arrived(case)),
     };
     Some(
         Finding::new(format!("The device {path} does not exist for {}.", case.actor()), remedy)

@@ -8,7 +8,7 @@
 
 use crate::calls::operations::Source;
 use crate::causes::prelude::*;
-use crate::causes::shared::advice::remount;
+
 use crate::csi::OperationKind;
 
 pub const CAUSE: Definition = Definition {
@@ -22,17 +22,16 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
-fn make_writable(device: &Argument) -> Remedy {
+fn make_writable(device: &Argument, stop: Option<Change>) -> Remedy {
     remedy![
         inspect(
-            "First find out why it is read-only: it may be a snapshot or a replica, or another node \
-             may be writing to it."
+            "First find out why it is read-only: it may be a snapshot or a replica, or another \
+             node may be writing to it. If so, have the workload ask for the volume read-only, and \
+             stop here."
         )
         .run(sh!("lsblk -s -o NAME,RO,SERIAL,WWN {}", device)),
-        change(
-            "Only if it is none of these, attach it read-write at the provider, or undo a blockdev \
-             --setro. Otherwise have the workload ask for the volume read-only."
-        ),
+        stop,
+        change("Otherwise attach it read-write at the provider, or undo a blockdev --setro."),
     ]
 }
 
@@ -53,11 +52,18 @@ fn published_read_only(case: &Case) -> Option<Finding> {
         return None;
     }
     let device = format!("/dev/{}", block.name);
+    // A disk that is attached anew leaves its old mount dead.
+    let stop = change(
+        "Stop every workload that uses the volume on this node, and wait until it is unmounted.",
+    );
     Some(Finding::confirmed(
         format!(
             "The volume was to be writable, but {device} is read-only. Every write of the workload fails."
         ),
-        remedy![make_writable(&argument(&device, "DEVICE")), remount()],
+        remedy![
+            make_writable(&argument(&device, "DEVICE"), Some(stop)),
+            change("Start the workloads again.")
+        ],
     ))
 }
 
@@ -82,7 +88,7 @@ fn device_read_only(case: &Case) -> Option<Finding> {
             case.actor()
         ),
         remedy![
-            make_writable(&case.device_argument()),
+            make_writable(&case.device_argument(), None),
             case.request.read_only.then(|| inspect(
                 "A read-only mount fails so if the journal needs a replay. The mount option \
                  norecovery skips that, but then files can be out of date or look damaged."

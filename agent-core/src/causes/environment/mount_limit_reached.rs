@@ -40,11 +40,11 @@ fn mount_limit_reached(case: &Case) -> Option<Finding> {
             inspect("Find the duplicated mounts.")
                 .run(sh!("cut -d ' ' -f 5 /proc/1/mountinfo | sort | uniq -c | sort -n | tail")),
             change(
-                "Fix what makes them: usually a container that has overlapping shared mounts and keeps restarting."
+                "If there are any, fix what makes them: usually a container that has overlapping shared mounts and keeps restarting."
             ),
             change(
                 "Do not unmount the duplicates under running workloads, because an unmount \
-                 propagates to the mounts that they use. Drain the node, and then reboot it."
+                 propagates to the mounts that they use. If they have to go, drain the node, and then reboot it."
             ),
         ],
     );

@@ -29,7 +29,7 @@ fn mount_stalled(case: &Case) -> Option<Finding> {
                   connection to the device. Restarting the plugin does not end a syscall that is \
                   stuck in the kernel, and retries only queue behind it. This event's steps \
                   include the kernel stack.";
-    Some(stalled(case, step, &format!("The {} syscall for {path}", syscall.name), inspect(advice)))
+    Some(stalled(case, step, &format!("The {} syscall for {path}", syscall.name), change(advice)))
 }
 
 #[cfg(feature = "scripted")]

@@ -24,7 +24,7 @@ fn ownership_change_slow(case: &Case) -> Option<Finding> {
         remedy![
             inspect("Let it finish: deleting the pod only makes kubelet start over."),
             change(
-                "So that it is done only once, set fsGroupChangePolicy, which cannot be edited on a \
+                "If it is not to be repeated at each start, set fsGroupChangePolicy, which cannot be edited on a \
                  pod. For a Job or a bare pod, set it in the manifest for the next run. For a \
                  workload such as statefulset/db, wait until this pod has started and all its pods \
                  may be restarted, and then patch it."

@@ -28,7 +28,7 @@ fn take_from_node(node: &str) -> Remedy {
     let node = argument(node, "OTHER_NODE");
     let taint = Irreversible {
         protect: change(
-            "Only if that node is down, make sure at the provider that it is powered off, so that it \
+            "Go on only if that node is down. Make sure at the provider that it is powered off, so that it \
              cannot write again.",
         ),
         prepare: Remedy::default(),
@@ -95,7 +95,7 @@ fn attach_stalled(wait: &Wait) -> Option<Finding> {
         Attachment::Unanswered => (
             format!("the attacher of {driver} has not answered its VolumeAttachment"),
             remedy![
-                change("Make sure that the driver's controller and its csi-attacher sidecar are running."),
+                change("If the driver has an attach step, get its controller and its csi-attacher sidecar running, and stop here."),
                 skip_attachment(driver),
             ],
         ),

@@ -94,7 +94,7 @@ fn populator_missing(claim: &UnpopulatedClaim) -> Option<Finding> {
         ),
         remedy![
             change(
-                "Install the volume populator and stop here, unless the claim names the wrong kind."
+                "If the claim names the right kind, install the volume populator and stop here."
             ),
             replace_claim("correct dataSourceRef and remove dataSource"),
         ],

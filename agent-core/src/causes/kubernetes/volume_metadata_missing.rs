@@ -6,7 +6,7 @@
 //!   [unmount it manually](#unmounting-manually).
 
 use crate::causes::prelude::*;
-use crate::causes::shared::advice::unmount_by_hand;
+
 use crate::causes::shared::mounted::callers_mounts;
 use crate::paths::parent;
 
@@ -25,9 +25,26 @@ fn volume_metadata_missing(case: &Case) -> Option<Finding> {
             inspect(
                 "Never delete the directory while the volume is mounted in it: that deletes its data."
             ),
-            unmount_by_hand(&case.path_argument()),
+            restore_the_file(case),
         ],
     ))
+}
+
+/// After an unmount by hand kubelet would still wait for the file, and the pod stay Terminating.
+fn restore_the_file(case: &Case) -> Change {
+    let file = format!("{}/vol_data.json", parent(case.path()));
+    change("Write the file again, and kubelet unmounts the volume by itself.").run(sh!(
+        r#"printf '{{"driverName":"%s","volumeHandle":"%s"}}' {} {} > {}"#,
+        json_text(case.operation.driver(), "DRIVER"),
+        json_text(case.operation.volume_id(), "VOLUME_HANDLE"),
+        argument(&file, "FILE")
+    ))
+}
+
+/// For a place between the quotes of a JSON string.
+fn json_text(text: &str, or_variable: &str) -> Argument {
+    let quoted = serde_json::Value::from(text).to_string();
+    argument(&quoted[1..quoted.len() - 1], or_variable)
 }
 
 #[cfg(feature = "scripted")]

@@ -1,6 +1,7 @@
 //! The steps that the remedies of several causes share.
 
 use crate::causes::prelude::*;
+use crate::shell::Command;
 
 /// Comes before any step that changes credentials.
 pub const SPARE_THE_SECRET: &str =
@@ -33,13 +34,18 @@ pub fn show_mounts(text: &str, path: &Argument) -> Inspection {
     inspect(text).run(sh!("grep -F {} /proc/self/mountinfo", path))
 }
 
-/// Takes every mount off the path, the deepest first.
+/// Takes every mount off the path, the deepest first, and fails if one stays.
 pub fn unmount_by_hand(path: &Argument) -> Change {
     change(
         "Once no workload uses that path, unmount it manually on the node, without --lazy or \
          --force.",
     )
-    .run(sh!("while findmnt -M {} > /dev/null; do umount -R {} || break; done", path, path))
+    .run(sh!(
+        "while findmnt -M {} > /dev/null && umount -R {}; do :; done; ! findmnt -M {}",
+        path,
+        path,
+        path
+    ))
 }
 
 /// Reads the start of a device, past the cache.
@@ -74,9 +80,12 @@ pub fn repair_filesystem(fs_type: &str, device: &Argument, stop: Change) -> Reme
             None,
             " Try btrfs check --repair only on a copy, and prefer a backup.",
         ),
-        "ext2" | "ext3" | "ext4" => {
-            (sh!("e2fsck -fn {}", device), Some(sh!("e2fsck -fy {}", device)), "")
-        }
+        // Its exit code after a repair is 1, so a second pass gives the verdict.
+        "ext2" | "ext3" | "ext4" => (
+            sh!("e2fsck -fn {}", device),
+            Some(sh!("e2fsck -fy {}; e2fsck -fn {}", device, device)),
+            "",
+        ),
         _ => (sh!("fsck -n {}", device), None, ""),
     };
     let steps = Irreversible {
@@ -105,14 +114,20 @@ pub fn repair_filesystem(fs_type: &str, device: &Argument, stop: Change) -> Reme
 
 /// For files in a volume's directory on which nothing is mounted. The command checks that again.
 pub fn move_files_away(case: &Case) -> Change {
-    let path = case.path_argument();
     change(
         "The files are on the node's own disk, and may be the only copy of what a workload wrote. \
          Move them somewhere safe, and mount nothing over them.",
     )
-    .run(sh!(
-        r#"! grep -F {} /proc/self/mountinfo && rescued=$(mktemp -d /var/tmp/rescued.XXXXXX) && find {} -mindepth 1 -maxdepth 1 -exec mv -t "$rescued" {{}} + && echo "$rescued""#,
+    .run(move_files(&case.path_argument()))
+}
+
+/// Refuses while anything is mounted at or below the directory, as it would empty that volume. The
+/// mount table has paths without symlinks, and `findmnt -l` prints them without escapes.
+pub fn move_files(path: &Argument) -> Command {
+    sh!(
+        r#"test ! -e {} || {{ ! findmnt -lo TARGET | grep -F "$(realpath {})" && moved=$(mktemp -d /var/tmp/moved.XXXXXX) && find {} -mindepth 1 -maxdepth 1 -exec mv -t "$moved" {{}} + && echo "$moved"; }}"#,
+        path,
         path,
         path
-    ))
+    )
 }

@@ -66,7 +66,7 @@ pub fn caller_left(case: &Case) -> &'static str {
     }
 }
 
-pub fn stalled(case: &Case, step: &Step, subject: &str, advice: Inspection) -> Finding {
+pub fn stalled(case: &Case, step: &Step, subject: &str, advice: impl Into<Remedy>) -> Finding {
     let took = format_duration(step.took(case.now));
     let progress = match (step.ended, waiting_on(case, step)) {
         (Some(_), _) => format!("ran for {took} without finishing, and was then stopped"),
@@ -78,8 +78,11 @@ pub fn stalled(case: &Case, step: &Step, subject: &str, advice: Inspection) -> F
         inspect("On the node, see whether it still waits.")
             .run(sh!("ps -o pid,stat,etime,wchan:30,comm -p {}", Argument::from(step.process.pid)))
     });
-    Finding::new(format!("{subject} {progress}.{}", caller_left(case)), remedy![advice, watch])
-        .confirmed_if(was_found && step.is_surely_the_calls())
+    Finding::new(
+        format!("{subject} {progress}.{}", caller_left(case)),
+        remedy![watch, advice.into()],
+    )
+    .confirmed_if(was_found && step.is_surely_the_calls())
 }
 
 /// One stuck helper from each set of steps that may be this call's.

@@ -1,14 +1,16 @@
 //! The node's state after a call was answered OK, which confirms what a cause finds in it.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::advice::move_files;
 use crate::input::facts::Mount;
 
-pub const STOP: &str = "Stop the workload.";
+/// One that stays keeps the volume staged as it is.
+const STOP: &str = "Stop every workload that uses the volume on this node.";
 pub const ON_NODE_DISK: &str = "The workload's writes go to the node's own disk.";
 
 /// Saves what the workload has written to the node's disk, which its restart deletes or hides.
-/// `stop` says which workloads to stop, and `fix` comes before that.
-pub fn rescue(case: &Case, stop: &str, fix: Remedy) -> Remedy {
+/// `fix` comes before the workload is stopped.
+pub fn rescue(case: &Case, fix: Remedy) -> Remedy {
     // A mount that came later hides the directory from all but the container.
     let is_covered = case.facts.for_caller.iter().flatten().next().is_some()
         && case.facts.bound_staging.is_none();
@@ -19,18 +21,33 @@ pub fn rescue(case: &Case, stop: &str, fix: Remedy) -> Remedy {
         (_, true) => variable("WORKLOADS_DIRECTORY"),
         (_, false) => argument(&format!("{}/.", case.path()), "MOUNT_POINT"),
     };
+    let directory = match case.facts.bound_staging {
+        Some(_) => argument(&case.request.staging, "STAGING_DIRECTORY"),
+        None => case.path_argument(),
+    };
+    // The copy gets the mode of its source, so it goes into a directory that only root can enter.
     let steps = Irreversible {
         protect: change(
             "First pause the workload's writes. Then, on the node, copy what it has written to a \
              place outside the volume: a restart can delete or hide that data.",
         )
-        .run(sh!(r#"rescued=$(mktemp -d /var/tmp/rescued.XXXXXX) && cp -a {} "$rescued" && echo "$rescued""#, source)),
+        .run(sh!(r#"rescued=$(mktemp -d /var/tmp/rescued.XXXXXX)/files && cp -a {} "$rescued" && echo "$rescued""#, source)),
         prepare: fix,
         check: inspect("Go on only if the copy is whole, and so this prints nothing.")
             .run(sh!(r#"diff -r --no-dereference {} "$rescued""#, source)),
-        text: format!("{stop} What it wrote to the node's disk is then lost, but for your copy."),
+        text: format!("{STOP} What they wrote to the node's disk is then lost, but for your copy."),
         command: None,
-        afterwards: change("Start the workload again, and merge the copy into the volume.").into(),
+        afterwards: remedy![
+            change(
+                "Files that are left on the node's disk keep the directory from being removed, and \
+                 the volume from being released. Move them away."
+            )
+            .run(move_files(&directory)),
+            change(
+                "When the volume has been released, start the workload again, and merge the copy \
+                 into the volume without overwriting what that has."
+            ),
+        ],
         otherwise: inspect(
             "Check on the node that the volume is not mounted for the workload. If so, pause its \
              writes and copy what it has written to a place outside the volume, before anything \
@@ -74,7 +91,7 @@ pub fn container_started_earlier(case: &Case, cause: Cause) -> Option<Finding> {
              the change. {ON_NODE_DISK}",
             case.path()
         ),
-        rescue(case, STOP, Remedy::default()),
+        rescue(case, Remedy::default()),
     );
     Some(finding.detail(holder).confirmed_if(case.facts.bare_bind.is_some()))
 }

@@ -102,9 +102,9 @@ impl<'a> Sizes<'a> {
                 )),
             ],
             "CRYPT" if has_room_below => change(
-                "The disk has grown. Grow the encrypted mapping, which may need the volume's key.",
-            )
-            .run(sh!("cryptsetup resize {}", map))
+                "The disk has grown. Grow the encrypted mapping, with the volume's key in a file that only root can read.",
+)
+.run(sh!("cryptsetup resize --key-file {} {}", variable("KEY_FILE"), map))
             .into(),
             "mpath" => remedy![
                 (!has_room_below).then_some(at_provider),

@@ -17,15 +17,18 @@ fn helper_failed(case: &Case) -> Option<Finding> {
     let fault = case.fault?;
     // Running it again by hand is safe only if it changes nothing.
     let advice = match fault.role {
-        Some(Role::Probe | Role::Query) => {
+        Some(Role::Probe | Role::Query) => inspect(
             "This event's steps show its arguments and output. To reproduce the error, run the \
-             same command where the plugin runs it."
-        }
-        _ => "This event's steps show its arguments and output. Fix the error that it reports.",
+             same command where the plugin runs it.",
+        ),
+        _ => inspect("This event's steps show its arguments and output."),
     };
     let summary =
         format!("{} ran {}, which {}.", capitalised(case.actor()), fault.name(), outcome(fault)?);
-    Some(Finding::new(summary, inspect(advice)).lead(case.telling_line()))
+    Some(
+        Finding::new(summary, remedy![advice, change("Fix the error that it reports.")])
+            .lead(case.telling_line()),
+    )
 }
 
 #[cfg(feature = "scripted")]

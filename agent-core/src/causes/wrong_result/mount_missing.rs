@@ -10,7 +10,7 @@ use crate::calls::operations::Source;
 use crate::causes::prelude::*;
 use crate::causes::shared::daemon::{describe_end, gone_after_reply};
 use crate::causes::shared::mounted::{
-    ON_NODE_DISK, STOP, container_started_earlier, is_bare, is_open, rescue,
+    ON_NODE_DISK, container_started_earlier, is_bare, is_open, rescue,
 };
 use crate::causes::shared::views;
 use crate::csi::OperationKind;
@@ -48,7 +48,7 @@ fn daemon_left_it_bare(case: &Case) -> Option<Finding> {
         "{summary} The plugin answered OK, but nothing is mounted at {}. {ON_NODE_DISK}",
         case.path()
     );
-    Some(Finding::confirmed(summary, rescue(case, STOP, fix)).detail(last_words))
+    Some(Finding::confirmed(summary, rescue(case, fix)).detail(last_words))
 }
 
 fn mount_missing(case: &Case) -> Option<Finding> {
@@ -91,7 +91,7 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     } else {
         Finding::confirmed(
             format!("{summary} {ON_NODE_DISK}"),
-            remedy![rescue(case, STOP, Remedy::default()), report],
+            remedy![rescue(case, Remedy::default()), report],
         )
     };
     Some(finding.detail(views::path_difference(case)).detail(holder))

@@ -9,7 +9,7 @@
 use crate::causes::prelude::*;
 use crate::causes::shared::advice::remount;
 use crate::causes::shared::mounted::{
-    ON_NODE_DISK, STOP, container_started_earlier, is_bare, is_open, rescue,
+    ON_NODE_DISK, container_started_earlier, is_bare, is_open, rescue,
 };
 use crate::causes::shared::views;
 use crate::csi::OperationKind;
@@ -47,9 +47,9 @@ fn mount_not_propagated(case: &Case) -> Option<Finding> {
     );
     // A stage has no workload yet, and its publish gets the steps that save the data.
     let remedy = match case.operation.kind {
-        OperationKind::Publish => rescue(case, STOP, share_directory(case)),
+        OperationKind::Publish => rescue(case, share_directory(case)),
         _ => remedy![
-            inspect(
+            change(
                 "Pause the writes of any workload that has started with it, and copy what it has written."
             ),
             share_directory(case),

@@ -30,11 +30,7 @@ fn publish_without_stage(case: &Case) -> Option<Finding> {
              {ON_NODE_DISK}",
             case.request.staging
         ),
-        rescue(
-            case,
-            "Stop every workload that uses the volume on this node, so that it is staged again.",
-            Remedy::default(),
-        ),
+        rescue(case, Remedy::default()),
     ))
 }
 

@@ -25,7 +25,8 @@ pub const MIGRATION_DRIVERS: [&str; 7] = [
 const MAX_KNOWN: usize = 16;
 
 /// A claim that is created with `bind-completed` is taken for bound, and so ends up Lost.
-/// `--dry-run` comes first, so that a command that is pasted in part changes nothing.
+/// `--dry-run` comes first, so that a command that is pasted in part changes nothing. The files get a
+/// new directory, or a second try after the deletion would empty the only copies.
 fn recreate_pv(correction: &str) -> Remedy {
     let steps = Irreversible {
         protect: change(
@@ -44,7 +45,7 @@ fn recreate_pv(correction: &str) -> Remedy {
                  tenant's claim can take the data.",
             )
             .run(sh!(
-                r#"kubectl patch --dry-run=client -o yaml pv {} -p '{{"spec":{{"claimRef":{{"uid":null,"resourceVersion":null}}}}}}' > pv.yaml"#,
+                r#"cd "$(mktemp -d recreate.XXXXXX)" && kubectl patch --dry-run=client -o yaml pv {} -p '{{"spec":{{"claimRef":{{"uid":null,"resourceVersion":null}}}}}}' > pv.yaml"#,
                 PV
             )),
             inspect("Save the claim.").run(sh!(
@@ -54,13 +55,19 @@ fn recreate_pv(correction: &str) -> Remedy {
             )),
             change(format!("In pv.yaml, {correction}. Change nothing else.")),
         ],
-        check: inspect("Check both files, and go on only if they are whole and the PV says Retain.")
-            .run(sh!("kubectl create --dry-run=client -f pv.yaml -f claim.yaml && grep Retain pv.yaml")),
+        check: inspect(
+            "Check both files, and go on only if they are whole, the PV says Retain, and the claim is \
+             used by <none>.",
+        )
+        .run(sh!(
+            "kubectl create --dry-run=client -f pv.yaml -f claim.yaml && grep 'ReclaimPolicy: Retain' pv.yaml && kubectl describe -f claim.yaml | grep 'Used By: *<none>'"
+        )),
         text: "Delete the claim and the PV.".into(),
         command: Some(sh!("kubectl delete -f claim.yaml -f pv.yaml")),
         afterwards: remedy![
-            change("Create them again.").run(sh!("kubectl create -f pv.yaml -f claim.yaml")),
-            change("Start the workload."),
+            change("Create the PV again.").run(sh!("kubectl create -f pv.yaml")),
+            change("Create the claim again.").run(sh!("kubectl create -f claim.yaml")),
+            change("Start the workload. The PV stays on Retain until you change that."),
         ],
         otherwise: inspect(format!(
             "Only if you know the PV to be wrong, recreate it and {correction}. \"Recreating a \
@@ -84,9 +91,13 @@ pub(crate) static KUBELET: Orchestrator = Orchestrator {
     privileged_setting: "privileged: true in its container's securityContext",
     redefine_volume: recreate_pv,
     change_mount_options: |correction| {
-        change(format!("In the mountOptions of this volume's PV, {correction}."))
-            .run(sh!("kubectl edit pv {}", PV))
-            .into()
+        remedy![
+            change(format!("In the mountOptions of this volume's PV, {correction}."))
+                .run(sh!("kubectl edit pv {}", PV)),
+            change(
+                "Replace the pod that waits, or kubelet goes on with the old options for minutes."
+            ),
+        ]
     },
     how_to_share_directory: |directory| {
         format!(
