@@ -8,6 +8,7 @@ use mountscope_core::cause::Cause::{self, *};
 use strum::VariantArray;
 
 const NOT_FOLLOWED: &[(Cause, &str)] = &[
+    (FormatAttempted, "a test takes its steps, but nothing ends its incident"),
     (FormattedAfterFailedProbe, "the data is gone by then, and the remedy is to restore a backup"),
     (MountFailed, "the reason is not known, so the remedy only says where to look"),
     (NodeServiceDown, "systemctl needs systemd, which no lab or guest runs"),

@@ -214,14 +214,18 @@ impl Drill {
         self.rig.agent.await_event("the incident's end", |event| {
             event.kind == "resolved" && event.incident == incident.incident
         })?;
+        self.ensure_unharmed()?;
+        self.rig.agent.await_metric("incidents_open", &[], 0)
+    }
 
+    /// The workload must start with its data, and the neighbour be untouched.
+    pub fn ensure_unharmed(&mut self) -> Result<()> {
         self.start()?;
         match &self.content {
             Content::Nothing => {}
             Content::Ledger(owner) => ledger::ensure_whole(&self.data()?, owner)?,
             Content::Bucket => ensure!(self.data()?.join(fuse::FOLDER).is_dir(), "no bucket"),
         }
-        self.rig.agent.await_metric("incidents_open", &[], 0)?;
         self.neighbour.ensure_untouched(&mut self.rig)
     }
 }

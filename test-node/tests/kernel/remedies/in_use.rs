@@ -75,8 +75,9 @@ fn what_the_driver_complains_of_is_fixed() {
 fn a_disk_that_has_shrunk_gets_its_size_back() {
     isolated(|node| {
         let mut drill = Drill::new(node)?;
-        drill.start_healthy()?;
+        drill.start()?;
         drill.ask_for_statistics()?;
+        drill.rig.assert_quiet_through_an_audit()?;
         drill.disk()?.grow_to(MEBIBYTES - 7)?;
         drill.follow("device_too_small", Drill::idle, |drill, reader| {
             // The workload only sleeps.

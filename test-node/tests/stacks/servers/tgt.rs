@@ -50,12 +50,11 @@ pub fn spare_image() -> Result<String> {
     remedy::format(&image).map(|()| image)
 }
 
-/// Grows LUN 1. tgt reads an image's size only when it maps it.
+/// Grows LUN 1. tgt reads an image's size only when it opens it.
 pub fn grow(mebibytes: u64) -> Result<()> {
     let image = "/run/images/lun-1";
     host::run(&format!("truncate -s {mebibytes}M {image}"))?;
-    admin("--op delete --mode logicalunit --tid 1 --lun 1")?;
-    map_lun(1, 1, image)
+    admin(&format!("--op update --mode logicalunit --tid 1 --lun 1 --params online=0,path={image}"))
 }
 
 pub fn add_portal(portal: &str) -> Result<()> {
