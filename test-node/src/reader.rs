@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +16,8 @@ use crate::agent::{Event, RemedyStep};
 use crate::node::Node;
 use crate::process::Process;
 
-/// No namespace keeps these from the machine.
+/// Parts of commands that no namespace keeps from the machine. The last is a write to a path that
+/// the command works out, such as a rescan in sysfs.
 const MACHINE_WIDE: [&str; 7] =
     ["sysctl", "modprobe", "systemctl", "udevadm", "/etc/", "> /sys/", "> \"$"];
 const CONDITIONS: [&str; 4] = ["If ", " if ", "Only ", "Or "];
@@ -28,7 +29,7 @@ pub struct Reader {
     input: ChildStdin,
     exit_codes: BufReader<ChildStdout>,
     _shell: Process,
-    folder: TempDir,
+    scratch: TempDir,
     fingerprint: Fingerprint,
     owns_the_machine: bool,
 }
@@ -37,15 +38,15 @@ impl Reader {
     /// `shell` is `sh`, with the variables that the reader has set.
     pub fn new(_: &Node, event: &Event, shell: &mut Command) -> Result<Self> {
         ensure!(!event.remedy.is_empty(), "no remedy in {}", event.line);
-        let folder = tempfile::tempdir_in("/run")?;
-        shell.current_dir(&folder).env("TMPDIR", folder.path());
+        let scratch = tempfile::tempdir_in("/run")?;
+        shell.current_dir(&scratch).env("TMPDIR", scratch.path());
         let mut shell = Process::spawn(shell.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         Ok(Self {
             steps: event.remedy.clone().into(),
             input: shell.child.stdin.take().context("no stdin")?,
             exit_codes: BufReader::new(shell.child.stdout.take().context("no stdout")?),
             _shell: shell,
-            folder,
+            scratch,
             fingerprint: Box::new(|| Ok(String::new())),
             owns_the_machine: false,
         })
@@ -87,13 +88,18 @@ impl Reader {
     pub fn edits(&mut self, words: &str, file: &str, changes: &[(&str, &str)]) -> Result<()> {
         let step = self.go_to(words)?;
         ensure!(step.text.contains(file) && step.command.is_empty(), "{step:?} edits no {file}");
-        let path = Path::new(self.execute("pwd")?.1.trim()).join(file);
+        let path = self.folder()?.join(file);
         let mut text = fs::read_to_string(&path)?;
         for (old, new) in changes {
             ensure!(text.contains(old), "no {old:?} in {text}");
             text = text.replace(old, new);
         }
         Ok(fs::write(path, text)?)
+    }
+
+    /// Where the shell is now.
+    pub fn folder(&mut self) -> Result<PathBuf> {
+        Ok(self.execute("pwd")?.1.trim().into())
     }
 
     /// Passes over a step whose condition does not hold.
@@ -153,7 +159,7 @@ impl Reader {
 
     /// Whether it succeeded, and all that it printed.
     fn execute(&mut self, command: &str) -> Result<(bool, String)> {
-        let file = self.folder.path().join(".output");
+        let file = self.scratch.path().join(".output");
         writeln!(self.input, "{{ {command}\n}} < /dev/null > {} 2>&1; echo $?", file.display())?;
         let mut code = String::new();
         self.exit_codes.read_line(&mut code)?;
