@@ -189,3 +189,21 @@ pub fn a_lun_that_is_not_mapped(scene: &mut Scene) -> Result<()> {
         host::await_path(login.link())
     })
 }
+
+pub fn a_disk_without_its_link(scene: &mut Scene) -> Result<()> {
+    remedy::format(&start(scene, &[PORTAL])?)?;
+    let (record, link) = (
+        format!("iscsiadm -m node -T {IQN} -p {PORTAL}"),
+        format!("/dev/disk/by-id/scsi-{}", tgt::WWID),
+    );
+    host::run_all(&[&format!("{record} -o new"), &format!("{record} --login")])?;
+    host::await_path(&link)?;
+    host::run_all(&["udevadm settle", &format!("rm {link}")])?;
+    let volume = driver::volume("unlinked", &[("wwid", tgt::WWID)])?.flag("ro");
+    script(&volume, Quirks { device: Some(link.into()), ..Quirks::default() })?;
+    let event = scene.failed_mount(&volume, "device_missing")?;
+    scene.follow("device_missing", (volume, event), |reader, _| {
+        reader.runs("make its links again")?;
+        reader.skips("mount the node's /dev")
+    })
+}

@@ -5,6 +5,7 @@ use test_node::kubelet::Volume;
 use test_node::plugin::Prelude;
 
 use crate::driver::{self, ask, attaching, must, script};
+use crate::harness::workload;
 use crate::host::{self, words};
 use crate::remedy;
 use crate::scene::Scene;
@@ -87,6 +88,23 @@ pub fn a_map_that_is_open_already(scene: &mut Scene) -> Result<()> {
     scene.follow("not_idempotent", (volume, event), |reader, _| {
         ensure!(reader.runs("See what it has")?.contains(&map), "the map is not shown");
         reader.does("Close it", || host::run(&format!("cryptsetup luksClose {map}")).map(drop))
+    })
+}
+
+pub fn a_map_that_a_container_keeps_open(scene: &mut Scene) -> Result<()> {
+    let (volume, kubelet) = (with_data(scene, "kept", KEY)?, scene.rig.kubelet.clone());
+    kubelet.mount(&volume)?;
+    let holder = workload(&scene.node, &scene.rig, &volume)?;
+    scene.check_quiet()?;
+    ensure!(kubelet.unmount(&volume).is_err(), "the map was closed");
+    let event = scene.rig.agent.await_event("device_busy", |event| event.cause == "device_busy")?;
+    scene.follow("device_busy", (volume, event), |reader, volume| {
+        let found = reader.runs("Find what has it open")?;
+        ensure!(found.contains(&format!("/proc/{}/", holder.pid())), "no holder in: {found}");
+        reader.does("release the device", || {
+            drop(holder);
+            Ok(kubelet.unstage(volume)?)
+        })
     })
 }
 

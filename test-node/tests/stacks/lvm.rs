@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use test_node::kubelet::Volume;
-use test_node::plugin::Quirks;
+use test_node::plugin::{MountApi, Quirks, Source};
 use test_node::process;
 
 use crate::driver::{self, script};
@@ -75,6 +75,20 @@ pub fn a_volume_that_cannot_be_read(scene: &mut Scene) -> Result<()> {
     scene.follow("device_io_error", (volume, event), |reader, _| {
         reader.does("Restore the volume", || load(table.trim()))
     })
+}
+
+pub fn a_volume_that_was_left_suspended(scene: &mut Scene) -> Result<()> {
+    create_group(scene)?;
+    let volume = with_data("suspended")?;
+    scene.start_neighbour_on(with_data("next-door")?)?;
+    let device = format!("/dev/{GROUP}/{}", volume.id);
+    // With no probe first, which would hang.
+    let (source, mount_api) = (Source::Named(device.clone()), MountApi::Classic);
+    script(&volume, Quirks { source, mount_api, ..Quirks::default() })?;
+    scene.defer(&format!("dmsetup resume {device}"));
+    host::run_all(&["udevadm settle", &format!("dmsetup suspend {device}")])?;
+    let event = scene.failed_mount(&volume, "device_busy")?;
+    scene.follow("device_busy", (volume, event), |_, _| Ok(()))
 }
 
 pub fn no_such_volume(scene: &mut Scene) -> Result<()> {

@@ -34,6 +34,7 @@ fn still_open(case: &Case) -> Option<Finding> {
         Some(_) => case.device_argument(),
         None => argument(&case.operation.volume.names.device, "DEVICE"),
     };
+    // A mount table may have the device by any of its names, but always by its number.
     let finding = Finding::new(
         format!("{} cannot release the volume's device, because it is still open.", fault.name()),
         remedy![
@@ -41,7 +42,12 @@ fn still_open(case: &Case) -> Option<Finding> {
                 "Do not force it, because unwritten data can be lost. Find what has it open: a device \
                  that is stacked on it, a process, or a container that has kept a copy of the mount."
             )
-            .run(sh!("lsblk {}; fuser -v {}; grep -lsw {} /proc/[0-9]*/mountinfo", device, device, device)),
+            .run(sh!(
+                r#"lsblk {}; fuser -v {}; grep -ls " $(lsblk -dnro MAJ:MIN {}) " /proc/[0-9]*/mountinfo"#,
+                device,
+                device,
+                device
+            )),
             change("That may be a healthy workload, so have its owner release the device."),
         ],
     );

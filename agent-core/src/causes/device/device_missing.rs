@@ -101,7 +101,7 @@ fn find_the_disk(case: &Case, arrived: Option<&Disk>) -> Remedy {
     match arrived {
         Some(disk) => remedy![
             make_links(&format!("/dev/{}", disk.name)),
-            share_devices("If the node has the link, ")
+            share_devices("If the next attempt fails though the node has the link, ")
         ],
         None => remedy![
             inspect("Look for the volume's disk on the node.")
