@@ -2,6 +2,7 @@
 //!
 //! `MOUNTSCOPE_SCENARIO=TEXT` plays only the scenarios whose names contain the text.
 
+mod advice;
 mod azure;
 mod controller;
 mod healthy;
@@ -30,6 +31,7 @@ fn nomad_is_explained_whenever_the_agent_starts() -> Result<()> {
                 &controller::creating_fails,
                 &controller::attaching_fails,
                 &controller::detaching_fails,
+                &advice::a_volume_is_registered_again_with_its_data,
             ],
             // Alone, because Nomad makes a controller's calls one at a time.
             &[&controller::attaching_hangs],

@@ -21,7 +21,7 @@ const STALL_AFTER: Duration = Duration::from_secs(8);
 /// The agent's last look at a call, and its next look at every volume.
 const LATE_EVENTS: Duration = Duration::from_secs(6);
 const JOURNAL: &[&str] = &["--state-dir", "/run/state"];
-const BLANK_DISKS: usize = 8;
+const BLANK_DISKS: usize = 10;
 const PARTITIONED_DISKS: usize = 2;
 
 pub struct Rig {
