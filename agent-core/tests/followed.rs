@@ -8,7 +8,6 @@ use mountscope_core::cause::Cause::{self, *};
 use strum::VariantArray;
 
 const NOT_FOLLOWED: &[(Cause, &str)] = &[
-    (FormatAttempted, "a test takes its steps, but nothing ends its incident"),
     (FormattedAfterFailedProbe, "the data is gone by then, and the remedy is to restore a backup"),
     (MountFailed, "the reason is not known, so the remedy only says where to look"),
     (NodeServiceDown, "systemctl needs systemd, which no lab or guest runs"),
@@ -16,6 +15,7 @@ const NOT_FOLLOWED: &[(Cause, &str)] = &[
     (PluginStalled, "the reason is not known, so the remedy only says where to look"),
     (Unknown, "journalctl needs systemd, which no lab or guest runs"),
     (UnsupportedFeatures, "it takes a second node, with a kernel that knows more features"),
+    (WrongVolumeMode, "only another driver mends it, so the remedy has no command"),
 ];
 
 /// Each tier's `follow` takes the cause first, and fails on an event that has another.

@@ -76,6 +76,7 @@ pub(crate) mod wrong_result {
     pub mod publish_without_stage;
     pub mod stacked_mounts;
     pub mod still_mounted;
+    pub mod wrong_volume_mode;
 }
 
 pub(crate) mod while_mounted {

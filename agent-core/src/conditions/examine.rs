@@ -38,7 +38,8 @@ impl Node {
             self.calls.steps_of(operation, facts);
         let mount = mounts.get(id);
         let watched = self.volumes.health().get(&operation.use_key());
-        let repeats_last_error = self.incidents.get(&operation.key()).is_some_and(|open| {
+        let open = self.incidents.get(&operation.key());
+        let repeats_last_error = open.is_some_and(|open| {
             let earlier = open.event.call.as_ref().map(|call| &*call.message);
             open.cause == Cause::PluginError && earlier == Some(&operation.error.text)
         });
@@ -59,6 +60,7 @@ impl Node {
             incomplete: mount.is_none_or(|mount| !mount.was_checked())
                 && self.calls.lost_since(operation.began),
             repeats_last_error,
+            earlier_cause: open.map(|open| open.cause),
             fault: steps.fault(operation.kind.unmounts(), &operation.error),
             lines: self.calls.kernel_lines_of(operation, &steps, facts),
             logs: self.calls.log_of(operation),

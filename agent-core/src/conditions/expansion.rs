@@ -88,8 +88,8 @@ pub(super) fn examine_success(node: &mut Node, id: OperationId, facts: &Facts) -
     };
     let Some(diagnosis) = causes::diagnose(Subject::Expansion(&case)) else {
         if facts.for_caller.is_some() {
-            let volume = case.operation.use_key();
-            node.volumes.handle_full_size(&volume);
+            let (volume, block) = (case.operation.use_key(), case.block().cloned());
+            node.volumes.handle_full_size(&volume, block);
         }
         return true;
     };

@@ -10,13 +10,14 @@ use crate::causes;
 use crate::csi::OperationKind;
 use crate::evidence::tools::Role;
 use crate::ids::{OperationId, StepId};
-use crate::incidents::Condition;
+use crate::incidents::{Condition, Incident};
 use crate::input::facts::{Facts, FactsRequest, Subject, Topic};
 use crate::input::journal::Entry;
-use crate::input::key::Scope;
+use crate::input::key::{Key, Scope};
 use crate::input::step::Step;
 use crate::output::Output;
 use crate::report::events;
+use crate::time::Moment;
 
 /// For long enough to be seen. `explain` shows it for good.
 const PAGES_FOR: Duration = Duration::from_hours(1);
@@ -38,6 +39,19 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts) {
         let origin = draft.report.scope.origin;
         draft.report.scope = Scope { origin, expires_after: Some(PAGES_FOR), ..Scope::default() };
         draft.submit(node);
+    }
+}
+
+/// The operation has mounted the volume's filesystem without mkfs, so no attempt threatens it now.
+pub(super) fn spared(node: &mut Node, volume: &Key, began: Moment) {
+    let key = volume.for_volume(OperationKind::Format);
+    let was_attempted =
+        |open: &Incident| open.cause == Cause::FormatAttempted && open.as_of < began;
+    if node.incidents.get(&key).is_some_and(was_attempted) {
+        node.sync(
+            &key,
+            Condition::cleared("a later attempt has mounted its filesystem, and ran no mkfs"),
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use tracing::debug;
 
 use super::examine::{self, Draft};
-use super::{Node, expansion, in_use, journal};
+use super::{Node, expansion, formats, in_use, journal};
 use crate::calls::Probe;
 use crate::calls::operations::{Operation, Source};
 use crate::cause::{Cause, Kind};
@@ -175,6 +175,11 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
             .all(|step| is_plugins(step) && !["nsenter", "systemd-run"].contains(&step.name()));
     let mkfs = case.steps.iter().rfind(|step| step.is(Role::Format) && step.succeeded());
     let (formatted, volume) = (mkfs.and_then(Step::end).filter(|_| is_news), mount.by.use_key());
+    let is_spared = is_new_filesystem
+        && !case.incomplete
+        && case.unplaced.is_empty()
+        && case.steps.last(Role::Format).is_none();
+    let began = case.operation.began;
     match diagnosis {
         Some(diagnosis) => examine::report(node, id, facts, diagnosis),
         None if is_news => note_healthy(node, id, facts),
@@ -183,6 +188,9 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
     let is_over = node.volumes.examined(id, Some((facts, cause)), plugin_pid);
     if let Some(at) = formatted {
         node.volumes.note_format(id, at);
+    }
+    if is_spared {
+        formats::spared(node, &volume, began);
     }
     in_use::examine(node, id, facts, is_new_filesystem);
     if is_in_plugins_network {

@@ -135,7 +135,7 @@ pub enum Observation {
     DaemonExited {
         pid: u32,
     },
-    /// Block devices have left the node or changed their size, by the kernel's names.
+    /// Block devices have come, left or changed their size, by the kernel's names.
     DisksRemoved {
         names: Vec<String>,
     },

@@ -10,7 +10,7 @@ use crate::calls::operations::{Call, Operation};
 use crate::csi::{Code, Method, OperationKind};
 use crate::evidence::Evidence;
 use crate::ids::OperationId;
-use crate::input::facts::{Facts, FactsRequest, Subject, Topic};
+use crate::input::facts::{Block, Facts, FactsRequest, Subject, Topic};
 use crate::input::key::Key;
 use crate::output::Output;
 use crate::time::Moment;
@@ -170,8 +170,8 @@ impl Volumes {
         self.look_at(&by.use_key(), SLEEPER_SEARCHES.0);
     }
 
-    pub fn handle_full_size(&mut self, volume: &Key) {
-        self.health.paid(volume);
+    pub fn handle_full_size(&mut self, volume: &Key, block: Option<Block>) {
+        self.health.paid(volume, block);
     }
 
     /// kubelet's own probe of a volume, which the agent must not make itself.

@@ -14,6 +14,7 @@ mod kernels_words;
 mod lives;
 mod node;
 mod oddities;
+mod real_drivers;
 mod restarts;
 mod same_words;
 mod silence;

@@ -1,6 +1,6 @@
 //! What sysfs says of block devices. No device is ever opened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -65,15 +65,17 @@ pub fn compare(device: &mut Device, plugin: &View, caller: &View) {
 pub fn of_mount(mount: &Entry, path: &str, tables: &[&View]) -> Option<Device> {
     let node = match (mount.bound_device(), mount.device) {
         (Some(file), _) => Node::by_name(paths::file_name(file)),
-        // btrfs has a number of its own, and only its source tells the device.
-        (_, (0, _)) => {
-            return describe(tables.first()?, path, tables).filter(|own| own.block.is_some());
-        }
+        (_, (0, _)) => None,
         (_, number) => Node::by_number(number),
     };
     let is_gone = mount.device.0 != 0 || mount.root.ends_with("//deleted");
+    // Only the file tells the device: btrfs has a number of its own, and some drivers make a device
+    // file that is named after the volume.
+    if node.is_none() && !is_gone {
+        return describe(tables.first()?, path, tables).filter(|device| device.block.is_some());
+    }
     let block = node.map(|node| block(&node, tables));
-    (block.is_some() || (is_gone && Path::new("/sys/dev/block").exists())).then(|| Device {
+    (block.is_some() || Path::new("/sys/dev/block").exists()).then(|| Device {
         path: path.to_owned(),
         block,
         ..Device::default()
@@ -188,7 +190,8 @@ pub fn disks() -> Vec<Disk> {
     nodes.iter().take(MAX_DISKS).map(describe).collect()
 }
 
-/// Tells which devices have left the node or changed their size, as the kernel does not log that for all.
+/// Tells which devices have left the node or changed their size, as the kernel does not log that for
+/// all. A new one counts too, as it may have been mounted at another size.
 #[derive(Default)]
 pub struct Removals(BTreeMap<String, u64>);
 
@@ -196,8 +199,9 @@ impl Removals {
     pub fn since_last(&mut self) -> Vec<String> {
         let Ok(all) = procfs::partitions() else { return Vec::new() };
         let sizes = all.into_iter().map(|device| (device.name, device.blocks)).collect();
-        let mut before = std::mem::replace(&mut self.0, sizes);
-        before.retain(|name, blocks| self.0.get(name) != Some(blocks));
-        before.into_keys().collect()
+        let before = std::mem::replace(&mut self.0, sizes);
+        let differs = |name: &&String| before.get(*name) != self.0.get(*name);
+        let changed: BTreeSet<_> = before.keys().chain(self.0.keys()).filter(differs).collect();
+        changed.into_iter().cloned().collect()
     }
 }

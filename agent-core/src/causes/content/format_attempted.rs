@@ -1,6 +1,6 @@
 //! A warning: the plugin ran mkfs on a device that it could not read, or that this node has mounted before. Formatting failed,
 //! but the next attempt may succeed and erase the data. It is `confirmed`, and its alert pages, only when the volume is known to
-//! have had a filesystem.
+//! have had a filesystem. It is resolved when a later attempt mounts that filesystem without mkfs.
 //!
 //! - **Confirm:** The probe and mkfs in the steps.
 //! - **Fix:** Unless the volume is new, stop the workload so that no more attempts are made, and snapshot the volume. Then fix

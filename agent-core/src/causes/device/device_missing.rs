@@ -100,8 +100,19 @@ fn find_the_disk(case: &Case, arrived: Option<&Disk>) -> Remedy {
     };
     match arrived {
         Some(disk) => remedy![
+            (!disk.target.is_empty()).then(|| {
+                inspect(
+                    "Compare the disk's links with the volume's portal. udev names an iSCSI disk by \
+                     the portal's address, so a plugin that is given a host name may not find it.",
+                )
+                .run(sh!("udevadm info --query=symlink --name={}", argument(&disk.name, "DISK")))
+            }),
             make_links(&format!("/dev/{}", disk.name)),
             share_devices("If the next attempt fails though the node has the link, ")
+        ],
+        None if has_skipped_login(case) => remedy![
+            inspect("Compare the volume's portals with what the driver's manual asks for."),
+            (case.orchestrator().redefine_volume)("give the portals in that form"),
         ],
         None => remedy![
             inspect("Look for the volume's disk on the node.")
@@ -123,7 +134,20 @@ fn share_devices(condition: &str) -> Remedy {
 
 fn arrived<'a>(case: &Case<'a>) -> Option<&'a Disk> {
     let names = || case.request.clues.iter().map(|clue| &**clue).chain([&*case.request.volume_id]);
-    case.facts.disks.iter().flatten().find(|disk| names().any(|name| disk.answers_to(name)))
+    let is_at_lun = |disk: &Disk| disk.lun.is_some() && disk.lun == case.request.lun;
+    let is_named =
+        |disk: &Disk, name| disk.answers_to(name) || (is_at_lun(disk) && disk.target == name);
+    case.facts.disks.iter().flatten().find(|disk| names().any(|name| is_named(disk, name)))
+}
+
+/// The plugin uses iscsiadm, and has run it neither for the volume's target nor for a session.
+fn has_skipped_login(case: &Case) -> bool {
+    let runs = || case.steps.iter().filter(|step| step.name() == "iscsiadm");
+    let is_about_interface = |step: &Step| step.action.args().iter().any(|arg| &**arg == "iface");
+    !case.incomplete
+        && case.unplaced.is_empty()
+        && runs().next().is_some()
+        && runs().all(is_about_interface)
 }
 
 /// The plugin got no further than an iSCSI login, which has not brought the volume's LUN.
@@ -171,6 +195,7 @@ fn disk_not_found(case: &Case) -> Option<Finding> {
             .map(|disk| format!("The disk is present on the node as {}.", disk.name))
             .or_else(|| disks_present(case)),
     )
+    .detail(has_skipped_login(case).then(|| "It has not tried to log in to any portal.".to_owned()))
     .detail(said);
     let has_other_reason = case.error_points_elsewhere() || case.said(Sign::BadParameter).is_some();
     Some(finding.only_possible_if(has_other_reason || !unmapped_paths(case).is_empty()))

@@ -98,7 +98,22 @@ fn missing_program(case: &Case) -> Option<(String, bool)> {
         }
         _ => false,
     };
-    missing_mount_helper(case).filter(|_| needs_helper).map(|helper| (helper, case.is_sure()))
+    let seen = missing_mount_helper(case).map(|helper| (helper, case.is_sure()));
+    seen.or_else(|| lacks_nfs_address(case).then(|| (mount_helper(case), false)))
+        .filter(|_| needs_helper)
+}
+
+/// mount.nfs adds the server's address, without which the kernel refuses. This shows where the agent
+/// cannot search for the helper, as after nsenter.
+fn lacks_nfs_address(case: &Case) -> bool {
+    let has_no_address =
+        case.failed_syscall().is_some_and(|(syscall, _)| !syscall.options.contains("addr="));
+    let is_helper = |step: &Step| step.name().starts_with("mount.");
+    case.fs_type().starts_with("nfs")
+        && has_no_address
+        && case.around_fault().any(|step| step.name() == "nsenter" || step.name() == "chroot")
+        && case.failed_tool(Role::Mount).is_some_and(|step| step.name() == "mount")
+        && !case.around_fault().any(is_helper)
 }
 
 fn helper_missing(case: &Case) -> Option<Finding> {

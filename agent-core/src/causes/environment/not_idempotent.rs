@@ -101,7 +101,11 @@ fn not_idempotent(case: &Case) -> Option<Finding> {
                 report,
             ],
         );
-        return Some(finding.detail(printed_by(step, telling_line(&step.output.text))));
+        // An attempt that fails after its login leaves the session, so closing that mends nothing.
+        let is_left_by_first_fault =
+            case.earlier_cause == Some(Cause::DeviceMissing) && case.error().has(Sign::NoSuchDisk);
+        let finding = finding.detail(printed_by(step, telling_line(&step.output.text)));
+        return Some(finding.only_possible_if(is_left_by_first_fault));
     }
     let is_mounted = case.facts.for_caller.as_ref()?.iter().any(|mount| mount.below.is_empty());
     let is_bare = case.facts.for_caller.iter().chain(&case.facts.for_plugin).all(Vec::is_empty);

@@ -20,9 +20,18 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
+fn has_discovered(case: &Case) -> bool {
+    let mut args = case.steps.iter().flat_map(|step| step.action.args());
+    case.incomplete || args.any(|arg| arg.starts_with("discovery") || &**arg == "new")
+}
+
 fn session_failed(case: &Case) -> Option<Finding> {
     let step = case.failed_tool(Role::Connect).filter(|step| step.exit_code().is_some())?;
     let advice = match (step.name(), step.exit_code()) {
+        ("iscsiadm", Some(21)) if !has_discovered(case) => {
+            "The node has no record of this target, and the plugin has neither made one nor asked \
+             the portal. If the driver has a parameter for discovery, the volume needs it."
+        }
         ("iscsiadm", Some(21)) => {
             "The node has no record of this target. Check that the portal offers it to this node's \
              initiator name, which is in /etc/iscsi/initiatorname.iscsi."

@@ -44,6 +44,8 @@ pub struct Case<'a> {
     pub incomplete: bool,
     /// The attempt before it gave the same error, and no step was at fault then.
     pub repeats_last_error: bool,
+    /// Of the attempt before it.
+    pub earlier_cause: Option<Cause>,
     pub steps: Steps<'a>,
     pub fault: Option<&'a Step>,
     /// Sets of steps that may be this operation's or another call's.

@@ -12,7 +12,7 @@ pub use self::watched::{SERVER_HEARD_WITHIN, Suspicion, Watched, is_surely_below
 use crate::calls::operations::{Operation, Source};
 use crate::csi::{Code, Outcome, Statistics};
 use crate::evidence::{Evidence, Sign};
-use crate::input::facts::{Facts, Mount, Sleeper};
+use crate::input::facts::{Block, Facts, Mount, Sleeper};
 use crate::input::key::Key;
 use crate::time::{Moment, nanos};
 use crate::words::Text;
@@ -87,9 +87,14 @@ impl Health {
         watched.mount.fstype != "xfs" || is_logged || watched.logged_since > self.lines_lost
     }
 
-    pub fn paid(&mut self, key: &Key) {
+    /// `block` is its device as the expansion has left it.
+    pub fn paid(&mut self, key: &Key, block: Option<Block>) {
         if let Some(watched) = self.get_mut(key) {
             watched.owed_bytes = None;
+            let is_same = |old: &&mut Block| block.as_ref().is_some_and(|new| new.name == old.name);
+            if let Some((old, new)) = watched.block.as_mut().filter(is_same).zip(block.clone()) {
+                *old = new;
+            }
         }
     }
 

@@ -168,13 +168,12 @@ fn a_plugin_that_takes_data_for_blank_is_kept_from_it() {
         drill.deploy(&DriverSpec::default().with_program("blkid", "exit 2"))?;
         drill.quirk(|q| q.mkfs_options = strings(&["-O", "time_travel"]));
         drill.fail_to(Drill::start)?;
-        let (_, mut reader) = drill.read("format_attempted")?;
-        reader.does("Stop the workload now", || drill.stop())?;
-        reader.does("Snapshot", || drill.snapshot())?;
-        assert_shows(&reader.runs("treats it as blank")?, "ext4");
-        reader.does("Fix that", || drill.deploy(&DriverSpec::default()))?;
-        reader.does("Only then start", || drill.start())?;
-        reader.finish()?;
-        drill.ensure_unharmed()
+        drill.follow("format_attempted", Drill::idle, |drill, reader| {
+            reader.does("Stop the workload now", || drill.stop())?;
+            reader.does("Snapshot", || drill.snapshot())?;
+            assert_shows(&reader.runs("treats it as blank")?, "ext4");
+            reader.does("Fix that", || drill.deploy(&DriverSpec::default()))?;
+            reader.does("Only then start", || drill.start())
+        })
     });
 }
