@@ -113,7 +113,8 @@ fn explain_gives_verdict_then_advice_then_timeline_in_80_plain_columns() {
 
         let flowed = unwrapped(&page);
         let mut rest = flowed.as_str();
-        for part in [&event.summary, &event.advice, "blkid", "EINVAL"] {
+        let steps = event.remedy.iter().flat_map(|step| [&*step.text, &*step.command]);
+        for part in [&*event.summary].into_iter().chain(steps).chain(["blkid", "EINVAL"]) {
             let found = rest.split_once(&unwrapped(part));
             (_, rest) =
                 found.with_context(|| format!("{part:?} is missing or early in:\n{page}"))?;

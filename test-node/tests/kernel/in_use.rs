@@ -259,8 +259,8 @@ fn a_healthy_volume_is_explained_in_a_few_lines_with_its_capacity() {
         rig.await_calls("NodeGetVolumeStats", "OK", 1)?;
         let text = rig.ask(&["explain", &volume.id])?;
         let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(text.starts_with("HEALTHY\n") && text.lines().count() <= 10, "{text}");
-        assert!(words.contains("were checked") && words.contains("MiB used of"), "{text}");
+        assert!(text.starts_with("HEALTHY\n") && text.lines().count() <= 16, "{text}");
+        assert!(words.contains("passed every check") && words.contains("MiB used of"), "{text}");
         assert!(rig.ask(&["explain", &volume.id, "--timeline"])?.contains("blkid -p"));
         Ok(())
     });

@@ -26,7 +26,8 @@ fn module_missing(case: &Case) -> Option<Finding> {
     let is_loaded = case.facts.has_module(&name);
     // Only the node's state speaks for it then, and not against a reason that was given.
     let has_other_reason = case.error_points_elsewhere()
-        || [Sign::Unreachable, Sign::Unauthorized, Sign::AlreadyDone, Sign::NoSuchProgram]
+        // A transport that is not there gives EINVAL, so EIO comes from one that is.
+        || [Sign::Unreachable, Sign::Unauthorized, Sign::AlreadyDone, Sign::NoSuchProgram, Sign::IoError]
             .into_iter()
             .any(|sign| case.shown(sign).is_some());
     let is_hinted = case.said(Sign::NoSuchModule).is_some()
