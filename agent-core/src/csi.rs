@@ -103,6 +103,11 @@ pub enum OperationKind {
     Detach,
     /// The time for which a volume is mounted.
     Use,
+    /// These are seen only in the Kubernetes API.
+    Bind,
+    Schedule,
+    Delete,
+    Snapshot,
 }
 
 impl OperationKind {

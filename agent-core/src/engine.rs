@@ -282,7 +282,8 @@ impl Engine {
                 node.looks.touch(&path);
                 call.into_iter().for_each(|kind| node.volumes.handle_call(&path, kind));
             }
-            Unmounted(path) => node.volumes.handle_unmount(&path),
+            Remounted(path) => node.volumes.handle_remount(&path),
+            Checked(devices) => node.volumes.handle_check(&devices),
             Resized(paths, bytes) => node.volumes.handle_resize(&paths, bytes),
             Succeeded(id) => mounts::enter(node, id),
             Due(id, purpose, wait) => examine::look(node, id, purpose, wait),

@@ -7,7 +7,7 @@
 mod calls;
 pub mod cause;
 pub mod causes;
-mod cluster;
+pub mod cluster;
 mod conditions;
 pub mod csi;
 pub mod engine;

@@ -28,6 +28,8 @@ pub enum Output {
         pod: Box<Object>,
         pv: String,
         node: String,
+        /// Those that use it there.
+        pods: Vec<String>,
     },
     /// Tell the engine when this process exits.
     WatchDaemon(u32),

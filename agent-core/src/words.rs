@@ -44,6 +44,13 @@ pub fn mentions(text: &str, word: &str) -> bool {
         })
 }
 
+/// The one that a typing error would make into `name`, if any.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let distances = known.map(|known| (strsim::osa_distance(name, known), known));
+    let (distance, nearest) = distances.filter(|(distance, _)| *distance > 0).min()?;
+    (distance <= (name.len() / 4).clamp(1, 4)).then(|| nearest.to_owned())
+}
+
 /// The absolute paths in a message or a shell command.
 pub fn paths(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || "\"'`,;=()[]{}<>\\".contains(c))

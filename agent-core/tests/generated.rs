@@ -68,3 +68,11 @@ fn the_chart_lists_the_quiet_causes() {
     let value = r"(?<before>quietCauses: \[).*(?<after>\])";
     assert_generated("deploy/chart/values.yaml", value, |_| names(|cause| cause.is_quiet, ", "));
 }
+
+#[test]
+fn the_chart_lists_the_causes_that_never_page() {
+    let definition = r#"(?<before>define "mountscope.ticketCauses" -\}\}\n).*(?<after>\n)"#;
+    assert_generated("deploy/chart/templates/_queries.tpl", definition, |_| {
+        names(|cause| cause.is_ticket, "|")
+    });
+}

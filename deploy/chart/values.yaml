@@ -75,7 +75,9 @@ cluster:
   priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux
-  tolerations: []
+  # It leaves a node that is lost at once, so that it can report that node.
+  tolerations:
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
   affinity: {}
   podLabels: {}
   podAnnotations: {}

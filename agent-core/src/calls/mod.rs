@@ -43,7 +43,10 @@ const MAX_SUCCESSES: usize = 64;
 pub enum Change {
     /// A call, or with `None` a syscall, is about to change what is at this path.
     Touching(String, Option<OperationKind>),
-    Unmounted(String),
+    /// A syscall has changed what is mounted at the path, or how.
+    Remounted(String),
+    /// A check has found the filesystem on one of these devices sound, or has repaired it.
+    Checked(Vec<String>),
     /// A tool has grown the filesystem at one of these paths, to this size if it said so.
     Resized(Vec<String>, Option<u64>),
     Succeeded(OperationId),

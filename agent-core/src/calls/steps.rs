@@ -33,7 +33,7 @@ impl Calls {
         let is_volumes = |path| orchestrator::parse(path).is_some() || mounted(path).is_some();
         let may_be_asked_for = || action.role().is_some() || action.devices().next().is_some();
         plugin.is_some()
-            || action.role() == Some(Role::Resize)
+            || matches!(action.role(), Some(Role::Resize | Role::Check))
             || parent.is_some_and(|parent| self.attribution.step(parent).is_some())
             || action.target().is_some_and(is_volumes)
             || (self.operations.any_active()
@@ -79,8 +79,16 @@ impl Calls {
         let id = ended.step;
         self.attribution.ended(at, ended);
         let Some(step) = self.attribution.step(id) else { return };
-        if let Some(syscall) = step.syscall().filter(|_| step.unmounts() && step.succeeded()) {
-            self.changes.push_back(Change::Unmounted(syscall.target.to_string()));
+        let is_outside_calls = self.attribution.operation_of(id).is_none();
+        if let Some(syscall) =
+            step.syscall().filter(|_| step.succeeded() && (step.unmounts() || is_outside_calls))
+        {
+            self.changes.push_back(Change::Remounted(syscall.target.to_string()));
+        }
+        // fsck only hands on to a helper, which for XFS and btrfs does nothing.
+        if step.is(Role::Check) && step.succeeded() && !step.name().starts_with("fsck") {
+            let devices = step.action.devices().map(str::to_owned).collect();
+            self.changes.push_back(Change::Checked(devices));
         }
         if step.is(Role::Format) && step.ending() != Some(Ending::Replaced) {
             self.formats.ended(step, self.driver_of_step(id));

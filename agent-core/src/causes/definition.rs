@@ -1,8 +1,9 @@
 //! What a cause's file declares.
 
-use super::shared::cluster::{PendingClaim, StuckAttachment, StuckResize, UnpopulatedClaim};
-use super::{Case, Departure, InUse, Wait};
+use super::shared::failure::Failure;
+use super::{Case, Denial, Departure, InUse, Wait};
 use crate::cause::{Cause, Finding};
+use crate::cluster::Examined;
 use crate::input::facts::FactsRequest;
 use crate::output::Phase;
 
@@ -21,6 +22,8 @@ pub struct Definition {
     pub bypasses_volume: bool,
     /// By the chart's default, it pages only when it affects many volumes.
     pub is_quiet: bool,
+    /// A tenant can bring it about, or it stops nobody, so it never pages.
+    pub is_ticket: bool,
     /// A user's signature may give it.
     pub can_be_taught: bool,
     pub reporter: Reporter,
@@ -38,6 +41,7 @@ pub const DEFAULT: Definition = Definition {
     endangers_data: false,
     bypasses_volume: false,
     is_quiet: false,
+    is_ticket: false,
     can_be_taught: false,
     reporter: Reporter::Node,
     recovery: Recovery::Activity,
@@ -49,6 +53,8 @@ pub enum Reporter {
     Node,
     /// `mountscope cluster`.
     Cluster,
+    /// Only `explain`.
+    Command,
 }
 
 /// What shows that a volume has recovered, when the evidence for its fault went with an earlier run.
@@ -78,10 +84,9 @@ pub enum Subject<'a> {
     InUse(&'a InUse<'a>),
     Wait(&'a Wait<'a>),
     Departure(&'a Departure<'a>),
-    Claim(&'a PendingClaim<'a>),
-    Population(&'a UnpopulatedClaim<'a>),
-    Resize(&'a StuckResize<'a>),
-    Attachment(&'a StuckAttachment<'a>),
+    /// An object that waits in the Kubernetes API.
+    Stuck(&'a Examined),
+    Denial(&'a Denial),
 }
 
 /// A test of the evidence, by the [`Subject`] that it is for. The first five are for a call.
@@ -99,10 +104,10 @@ pub enum Test {
     InUse(fn(&InUse) -> Option<Finding>),
     Wait(fn(&Wait) -> Option<Finding>),
     Departure(fn(&Departure) -> Option<Finding>),
-    Claim(fn(&PendingClaim) -> Option<Finding>),
-    Population(fn(&UnpopulatedClaim) -> Option<Finding>),
-    Resize(fn(&StuckResize) -> Option<Finding>),
-    Attachment(fn(&StuckAttachment) -> Option<Finding>),
+    Stuck(fn(&Examined) -> Option<Finding>),
+    /// For a controller's error, whether a `Wait` or what is `Stuck` has it.
+    Failure(fn(&Failure) -> Option<Finding>),
+    Denial(fn(&Denial) -> Option<Finding>),
 }
 
 pub struct Rule {

@@ -6,6 +6,7 @@ use strum::VariantArray;
 use tracing::debug;
 
 use super::definition::{Rule, Test};
+use super::shared::failure::Failure;
 use super::shared::{fallback, taught};
 use super::{Case, Subject, about, rank};
 use crate::calls::operations::{Conclusion, State};
@@ -70,10 +71,10 @@ impl Subject<'_> {
             (Self::InUse(volume), Test::InUse(test)) => Some(volume.complete(test(volume)?)),
             (Self::Wait(wait), Test::Wait(test)) => test(wait),
             (Self::Departure(departure), Test::Departure(test)) => test(departure),
-            (Self::Claim(claim), Test::Claim(test)) => test(claim),
-            (Self::Population(claim), Test::Population(test)) => test(claim),
-            (Self::Resize(resize), Test::Resize(test)) => test(resize),
-            (Self::Attachment(attachment), Test::Attachment(test)) => test(attachment),
+            (Self::Stuck(stuck), Test::Stuck(test)) => test(stuck),
+            (Self::Stuck(stuck), Test::Failure(test)) => test(&Failure::of_task(stuck)?),
+            (Self::Wait(wait), Test::Failure(test)) => test(&Failure::of_wait(wait)?),
+            (Self::Denial(denial), Test::Denial(test)) => test(denial),
             _ => None,
         }
     }
@@ -85,7 +86,7 @@ impl Subject<'_> {
                 CallState::Succeeded | CallState::Failed => Kind::Failed,
                 _ => Kind::Stalled,
             },
-            Self::Expansion(_) | Self::InUse(_) => Kind::Failed,
+            Self::Expansion(_) | Self::InUse(_) | Self::Denial(_) => Kind::Failed,
             Self::Format(_) | Self::Departure(_) => Kind::Warning,
             _ => Kind::Stalled,
         }
@@ -101,8 +102,8 @@ impl Subject<'_> {
             Self::InUse(volume) => volume.device(),
             Self::Wait(wait) => wait.volume.name.clone(),
             Self::Departure(departure) => departure.driver.to_owned(),
-            Self::Claim(_) | Self::Population(_) | Self::Resize(_) => "a claim".to_owned(),
-            Self::Attachment(attachment) => attachment.name.to_owned(),
+            Self::Stuck(stuck) => stuck.key.volume.clone(),
+            Self::Denial(denial) => denial.claim.clone(),
         }
     }
 }

@@ -101,16 +101,47 @@ pub(crate) mod unexplained {
 
 pub(crate) mod kubernetes {
     pub mod attach_stalled;
-    pub mod attachment_orphaned;
-    pub mod claim_named_twice;
-    pub mod detach_stalled;
     pub mod driver_not_registered;
     pub mod duplicate_volume_handle;
     pub mod kubelet_refused;
-    pub mod provisioning_stalled;
     pub mod unknown;
     pub mod volume_metadata_missing;
     pub mod volumes_outlive_driver;
+}
+
+pub(crate) mod controller {
+    pub mod attachment_orphaned;
+    pub mod controller_down;
+    pub mod detach_stalled;
+    pub mod driver_missing;
+    pub mod leader_missing;
+    pub mod provisioning_stalled;
+    pub mod sidecar_forbidden;
+    pub mod sidecar_missing;
+    pub mod sidecar_too_old;
+}
+
+pub(crate) mod scheduling {
+    pub mod attach_limit_reached;
+    pub mod claim_missing;
+    pub mod class_missing;
+    pub mod no_matching_volume;
+    pub mod source_not_ready;
+    pub mod topology_conflict;
+    pub mod volume_in_use;
+}
+
+pub(crate) mod starting {
+    pub mod claim_named_twice;
+    pub mod subpath_failed;
+    pub mod volume_not_writable;
+}
+
+pub(crate) mod ending {
+    pub mod delete_stalled;
+    pub mod deletion_blocked;
+    pub mod node_lost;
+    pub mod snapshot_stalled;
 }
 
 mod definition;
@@ -129,6 +160,7 @@ mod prelude {
     pub use super::shared::in_use::InUse;
     pub use super::shared::probe::{Probe, Probed};
     pub use crate::cause::{Cause, Finding, Kind};
+    pub use crate::cluster::{Examined, Stall};
     pub use crate::evidence::Sign;
     pub use crate::evidence::tools::Role;
     pub use crate::input::facts::FactsRequest;
@@ -148,10 +180,11 @@ pub use self::evaluate::diagnose;
 pub(crate) use self::evaluate::request_facts;
 pub(crate) use self::precedence::rank;
 pub(crate) use self::shared::case::Case;
-pub use self::shared::cluster;
+pub(crate) use self::shared::controller::STALLS;
 pub(crate) use self::shared::hang::waiting_on;
 pub(crate) use self::shared::in_use::InUse;
 pub(crate) use self::shared::sizes::Sizes;
+pub use self::shared::waiting::Denial;
 pub(crate) use self::shared::waiting::{Departure, Wait, posted_earlier};
 use crate::cause::Cause;
 

@@ -1,25 +1,34 @@
 //! The view of the Kubernetes API that `mountscope cluster` keeps, and what in it has waited too long.
 //!
 //! This part knows nothing of incidents: it asks questions, and says what it has [found](Change).
+//! `explain` fills a [`View`] of its own, and examines that at once.
 
-mod sidecars;
+mod binding;
+mod deployment;
+pub mod logs;
+mod scheduling;
 mod stalls;
+mod targets;
+mod turns;
 mod view;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-pub use self::sidecars::Sidecar;
-use self::sidecars::Sidecars;
-use self::stalls::Waiting;
-pub use self::stalls::{Progress, Stall};
-use self::view::View;
-use crate::input::cluster::{Claim, ClusterView, Details, Question, Subject, Table, Wanted};
+pub use self::binding::{Lack, Mismatch, Unbound};
+pub use self::deployment::{Deployment, Leadership, Replica};
+pub use self::scheduling::{FullNode, NO_SLOT};
+pub use self::stalls::{Examined, Goal, Held, Progress, Stall, Task};
+pub use self::view::{Holder, View};
+pub use self::waiting::{End, Waiting};
+use crate::csi::OperationKind;
+use crate::input::cluster::{ClusterView, Details, Question, Stage, Subject, Table, Wanted};
 use crate::input::key::Key;
 use crate::input::loss::Loss;
-use crate::input::workload::Object;
+use crate::input::workload::ObjectKind;
 use crate::output::Output;
 use crate::time::{Calendar, Moment};
 use crate::timers::Timers;
@@ -31,6 +40,8 @@ const LAST_TURN: usize = 64;
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_secs(4), Duration::from_mins(5));
 /// A timestamp is rounded down to the second.
 const ROUNDING: Duration = Duration::from_secs(1);
+/// The API server keeps an Event for an hour.
+const TELL_AGAIN: Duration = Duration::from_mins(40);
 
 pub enum Change {
     Examined(Box<Examined>),
@@ -39,22 +50,13 @@ pub enum Change {
     Output(Output),
 }
 
-/// All that is known of a subject that has waited too long.
-pub struct Examined {
-    pub key: Key,
-    pub subject: Subject,
-    pub object: Object,
-    pub age: Duration,
-    pub stall: Stall,
-    pub details: Details,
-    pub sidecar: Option<Sidecar>,
-}
-
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Due {
     Subject(Subject),
     /// The pod has waited long enough to be told who has its volumes.
     Pod(String),
+    /// A driver's pods, a class or a CSIDriver have changed, which may bear on anything that waits.
+    Installation,
 }
 
 struct Overdue {
@@ -73,11 +75,8 @@ pub struct Cluster {
     /// When to ask about each of those. They go in this order when there is room.
     queue: Timers<Subject>,
     asked: BTreeMap<Subject, Wanted>,
-    /// These wait for a search for their sidecar.
-    answered: BTreeMap<Subject, (Wanted, Details)>,
-    sidecars: Sidecars,
-    /// The PVs and nodes that each waiting pod has been told of.
-    told: BTreeMap<String, BTreeSet<(String, String)>>,
+    /// What each waiting pod has been told, and when.
+    told: BTreeMap<String, (BTreeSet<Holder>, Moment)>,
     changes: VecDeque<Change>,
 }
 
@@ -107,20 +106,21 @@ impl Cluster {
 
     /// Those that have attachments, or claims to provision or resize.
     pub fn drivers(&self) -> BTreeSet<String> {
-        self.view.drivers().into_iter().cloned().collect()
+        self.view.busy_drivers().into_iter().filter(|name| !name.is_empty()).cloned().collect()
     }
 
-    pub fn claim(&self, name: &str) -> Option<&Claim> {
-        self.view.claim(name)
+    /// `None` while the subject waits under this key.
+    pub fn end_of(&self, subject: &Subject, key: &Key) -> Option<End> {
+        let still_waits = self.waiting(subject).is_some_and(|waiting| waiting.key == *key);
+        (!still_waits).then(|| waiting::end_of(&self.view, subject, key))
     }
 
-    pub fn has_attachment(&self, pv: &str, name: &str) -> bool {
-        self.view.attachment(pv, name).is_some()
-    }
-
-    /// The key of what the subject waits for, however briefly.
-    pub fn awaited_by(&self, subject: &Subject) -> Option<Key> {
-        Waiting::of(&self.view, subject).map(|waiting| waiting.key())
+    /// What holds a pod that is being deleted is for its node's agent to say.
+    fn waiting(&self, subject: &Subject) -> Option<Waiting> {
+        let is_nodes = |it: &Waiting| {
+            it.object.kind == ObjectKind::Pod && it.key.operation == OperationKind::Delete
+        };
+        Waiting::of(&self.view, subject).filter(|waiting| !is_nodes(waiting))
     }
 
     pub fn next_change(&mut self) -> Option<Change> {
@@ -128,7 +128,7 @@ impl Cluster {
     }
 
     fn has_room(&self) -> bool {
-        self.asked.len() + self.answered.len() < AT_ONCE
+        self.asked.len() < AT_ONCE
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
@@ -141,18 +141,26 @@ impl Cluster {
             match due {
                 Due::Subject(subject) => self.schedule(subject),
                 Due::Pod(name) => self.tell_holders(name),
+                Due::Installation => self.schedule_all(),
             }
         }
         while self.has_room()
             && let Some(subject) = self.queue.pop_due(self.now)
         {
             // One that is being asked about is queued again by its answer.
-            let is_under_way =
-                self.asked.contains_key(&subject) || self.answered.contains_key(&subject);
-            if let Some(waiting) = Waiting::of(&self.view, &subject).filter(|_| !is_under_way) {
-                let wanted = waiting.wanted();
+            let Some(waiting) =
+                self.waiting(&subject).filter(|_| !self.asked.contains_key(&subject))
+            else {
+                continue;
+            };
+            let wanted = self.view.wanted(&subject, &waiting);
+            if wanted == Wanted::default() {
+                self.examine(subject, waiting, &Details::default());
+            } else {
                 self.asked.insert(subject.clone(), wanted.clone());
-                self.ask(Some(Question::Details(subject, wanted)));
+                self.changes.push_back(Change::Output(Output::AskCluster(
+                    Question { subject, wanted }.into(),
+                )));
             }
         }
     }
@@ -160,89 +168,123 @@ impl Cluster {
     /// The API's timestamps are of the wall clock, so each deadline moves with it.
     pub fn handle_clock(&mut self, calendar: Calendar) {
         self.calendar = calendar;
-        self.view.subjects().into_iter().for_each(|subject| self.schedule(subject));
-        self.follow_pods(self.view.pods_where(|_| true));
+        self.schedule_all();
     }
 
     pub fn handle_view(&mut self, change: ClusterView) {
-        let (now, mut had_room) = (self.now, true);
-        match change {
-            ClusterView::Claim { name, claim } => {
-                had_room = self.view.set_claim(name.clone(), claim);
-                self.follow_pods(self.view.pods_of_claim(&name));
-                self.schedule(Subject::Claim(name));
+        use ClusterView as Is;
+        let subject = match &change {
+            Is::Details { subject, details } => {
+                return self.handle_details(subject.clone(), details.as_deref());
             }
-            ClusterView::Attachment { pv, name, attachment } => {
-                had_room = self.view.set_attachment((pv.clone(), name.clone()), attachment, now);
-                let pods: Vec<String> = self.view.pods_of_pv(&pv).cloned().collect();
-                if !pods.is_empty() {
-                    self.follow_pods(pods);
-                    self.schedule_attachments(&pv);
+            Is::Claim { name, .. } => Some(Subject::Claim(name.clone())),
+            Is::Volume { name, .. } => Some(Subject::Volume(name.clone())),
+            Is::Attachment { pv, name, .. } => {
+                Some(Subject::Attachment { pv: pv.clone(), name: name.clone() })
+            }
+            Is::Node { name, .. } => Some(Subject::Node(name.clone())),
+            Is::Pod { name, .. } => Some(Subject::Pod(name.clone())),
+            Is::Snapshot { name, .. } => Some(Subject::Snapshot(name.clone())),
+            Is::Class { .. }
+            | Is::Driver { .. }
+            | Is::Controller { .. }
+            | Is::Privileged { .. } => {
+                // A rollout changes many pods at once.
+                if !self.overdue.is_empty() || matches!(change, Is::Class { .. }) {
+                    self.timers.set_at_latest(Due::Installation, self.now + ROUNDING);
                 }
-                self.schedule(Subject::Attachment { pv, name });
+                None
             }
-            ClusterView::Node { name, exists } => {
-                had_room = self.view.set_node(name.clone(), exists);
-                if self.view.is_listed(Table::Nodes) {
-                    self.follow_nodes(|node| node == name);
-                }
-            }
-            ClusterView::Pod { name, pod } => {
-                had_room = self.view.set_pod(name.clone(), pod);
-                self.told.remove(&name);
-                self.follow_pods(vec![name]);
-            }
-            ClusterView::Listing(table) => self.view.begin_list(table),
-            ClusterView::Listed(table) => {
-                self.view.end_list(table);
-                if table == Table::Nodes {
-                    self.follow_nodes(|_| true);
-                }
-            }
-            ClusterView::Reachable(is_reachable) => self.view.set_reachable(is_reachable),
-            ClusterView::Details { subject, details } => self.handle_details(subject, details),
-            ClusterView::Leases { search, holders } => {
-                let next = self.sidecars.handle_leases(search, holders, now);
-                self.ask(next);
-                self.examine_answered();
-            }
-            ClusterView::Candidates { search, namespaces } => {
-                let next = self.sidecars.handle_candidates(search, namespaces, now);
-                self.ask(next);
-                self.examine_answered();
-            }
-        }
-        if !had_room {
+            Is::Listing(_) | Is::Listed(_) | Is::Reachable(_) => None,
+        };
+        let (is_listed, is_of_node) = (
+            matches!(change, Is::Listed(_)),
+            matches!(change, Is::Node { .. } | Is::Listed(Table::Nodes)),
+        );
+        let mut concerned =
+            BTreeSet::from_iter(subject.iter().flat_map(|subject| self.neighbours(subject)));
+        if !self.view.apply(change, self.now) {
             self.changes.push_back(Change::Output(Output::Lost(Loss::Table)));
+        }
+        concerned.extend(subject.iter().flat_map(|subject| self.neighbours(subject)));
+        if is_of_node && self.view.is_whole(Table::Nodes) {
+            concerned.extend(self.view.find_orphans(self.now));
+        }
+        concerned.into_iter().chain(subject).for_each(|subject| self.schedule(subject));
+        if is_listed {
+            self.schedule_all();
         }
     }
 
-    fn ask(&mut self, question: Option<Question>) {
-        self.changes.extend(question.map(|it| Change::Output(Output::AskCluster(it.into()))));
+    /// Those whose stall can change with this subject's object. A list is followed by a look at all.
+    fn neighbours(&self, subject: &Subject) -> Vec<Subject> {
+        let view = &self.view;
+        let pods = |claim: &str| {
+            view.users_of(claim).map(|(name, _)| Subject::Pod(name.to_owned())).collect::<Vec<_>>()
+        };
+        let around = |pv: &str| {
+            let mut all = vec![Subject::Volume(pv.to_owned())];
+            for (name, attachment) in view.attachments_of(pv) {
+                all.push(Subject::Attachment { pv: pv.to_owned(), name: name.to_owned() });
+                all.push(Subject::Node(attachment.node.clone()));
+            }
+            all
+        };
+        match subject {
+            _ if view.is_listing() => Vec::new(),
+            Subject::Claim(name) => pods(name),
+            Subject::Attachment { pv, .. } => {
+                [around(pv), view.claim_of(pv).map(pods).unwrap_or_default()].concat()
+            }
+            Subject::Pod(name) => {
+                let claims =
+                    view.pod(name).map(|pod| view::claims_of(name, pod)).unwrap_or_default();
+                let is_deleted = |claim: &&String| {
+                    view.claim(claim).is_some_and(|claim| claim.deletion.is_some())
+                };
+                let held = claims.iter().filter(is_deleted).cloned().map(Subject::Claim);
+                // Only a pod that waits needs to know of the others, and a claim can have thousands.
+                let others = claims.iter().flat_map(|claim| view.users_of(claim).take(LAST_TURN));
+                let waiting = others.filter(|(_, pod)| {
+                    matches!(pod.stage, Stage::Unscheduled { .. } | Stage::Waiting { .. })
+                });
+                let waiting = waiting.map(|(name, _)| Subject::Pod(name.to_owned()));
+                held.chain(waiting)
+                    .chain(view.pvs_of(name).iter().flat_map(|pv| around(pv)))
+                    .collect()
+            }
+            Subject::Node(node) => {
+                let attached =
+                    view.all_attachments().filter(|(.., attachment)| attachment.node == *node);
+                attached
+                    .flat_map(|(pv, ..)| {
+                        [around(pv), view.claim_of(pv).map(pods).unwrap_or_default()].concat()
+                    })
+                    .collect()
+            }
+            Subject::Volume(_) | Subject::Snapshot(_) => Vec::new(),
+        }
     }
 
     fn wall_clock(&self) -> Duration {
         Duration::from_micros(self.calendar.unix_micros(self.now))
     }
 
-    fn age(&self, waiting: &Waiting) -> Duration {
-        let age_of = |timestamp| self.wall_clock().saturating_sub(Duration::from_secs(timestamp));
-        match waiting {
-            Waiting::Claim { request, .. } => age_of(request.since),
-            Waiting::Attachment { row, .. } => {
-                let orphaned = row.orphaned.map(|at| self.now - at);
-                row.attachment.deleted.map(age_of).max(orphaned).unwrap_or_default()
-            }
-        }
+    fn schedule_all(&mut self) {
+        self.view.subjects().into_iter().for_each(|subject| self.schedule(subject));
     }
 
     /// After a change of the subject: queues it if it has waited too long, or else sets its timer.
     fn schedule(&mut self, subject: Subject) {
-        let waiting = Waiting::of(&self.view, &subject).map(|it| (it.key(), self.age(&it)));
+        if let Subject::Pod(name) = &subject {
+            self.follow_pod(name.clone());
+        }
+        let waiting =
+            self.waiting(&subject).map(|it| (it.age(self.now, self.wall_clock()), it.key));
         let (before, threshold) = (self.overdue.remove(&subject), self.stall_after + ROUNDING);
         self.timers.cancel(Due::Subject(subject.clone()));
         match waiting {
-            Some((key, age)) if age >= threshold => {
+            Some((age, key)) if age >= threshold => {
                 let was_examined =
                     before.as_ref().is_some_and(|it| it.was_examined && it.key == key);
                 // Those of which nothing has been said go first.
@@ -250,7 +292,7 @@ impl Cluster {
                 self.queue.set_at_latest(subject.clone(), turn);
                 self.overdue.insert(subject, Overdue { key, was_examined });
             }
-            Some((_, age)) => {
+            Some((age, _)) => {
                 self.queue.cancel(subject.clone());
                 self.timers.set(Due::Subject(subject), self.now + (threshold - age));
             }
@@ -259,92 +301,73 @@ impl Cluster {
         self.changes.extend(before.map(|before| Change::Moved(before.key)));
     }
 
-    /// Later for each overdue claim of the same namespace, so that its flood holds up no other.
+    /// Later for each overdue subject of its kind and namespace, so that a flood holds up no other.
     fn first_turn(&self, subject: &Subject) -> Moment {
-        let Subject::Claim(name) = subject else { return Moment::default() };
-        let namespace = name.split_inclusive('/').next().unwrap_or_default();
-        let neighbours =
-            self.overdue.range(Subject::Claim(namespace.to_owned())..).take(LAST_TURN).take_while(
-                |(it, _)| matches!(it, Subject::Claim(it) if it.starts_with(namespace)),
-            );
-        self.now.min(Moment::default() + Duration::from_micros(neighbours.count() as u64))
+        let prefix = |name: &str| format!("{}/", view::namespace_of(name));
+        let after = |name: &str| format!("{}0", view::namespace_of(name));
+        let range = match subject {
+            Subject::Claim(name) => Subject::Claim(prefix(name))..Subject::Claim(after(name)),
+            Subject::Pod(name) => Subject::Pod(prefix(name))..Subject::Pod(after(name)),
+            Subject::Snapshot(name) => {
+                Subject::Snapshot(prefix(name))..Subject::Snapshot(after(name))
+            }
+            _ => return Moment::default(),
+        };
+        let neighbours = self.overdue.range(range).take(LAST_TURN).count();
+        self.now.min(Moment::default() + Duration::from_micros(neighbours as u64))
     }
 
-    /// The pods that they block have changed.
-    fn schedule_attachments(&mut self, pv: &str) {
-        let names: Vec<String> =
-            self.view.attachments_of(pv).map(|(name, _)| name.clone()).collect();
-        for name in names {
-            self.schedule(Subject::Attachment { pv: pv.to_owned(), name });
-        }
-    }
-
-    fn follow_nodes(&mut self, has_changed: impl Fn(&str) -> bool) {
-        self.view.find_orphans(self.now).into_iter().for_each(|subject| self.schedule(subject));
-        self.follow_pods(self.view.pods_where(|pod| has_changed(&pod.node)));
-    }
-
-    fn follow_pods(&mut self, names: Vec<String>) {
-        for name in names {
-            self.view.link_pod(&name).iter().for_each(|pv| self.schedule_attachments(pv));
-            let Some(pod) = self.view.pod(&name) else {
-                self.timers.cancel(Due::Pod(name));
-                continue;
-            };
-            // Before the pod's agent asks why it waits.
-            let patience = self.stall_after / 2 + ROUNDING * 2;
-            let due = Duration::from_secs(pod.since).saturating_add(patience);
-            self.timers.set(Due::Pod(name), self.now + due.saturating_sub(self.wall_clock()));
-        }
+    fn follow_pod(&mut self, name: String) {
+        let Some(&Stage::Waiting { since }) = self.view.pod(&name).map(|pod| &pod.stage) else {
+            self.told.remove(&name);
+            return self.timers.cancel(Due::Pod(name));
+        };
+        // Before the pod's agent asks why it waits.
+        let patience = self.stall_after / 2 + ROUNDING * 2;
+        let due = Duration::from_secs(since).saturating_add(patience);
+        self.timers.set(Due::Pod(name), self.now + due.saturating_sub(self.wall_clock()));
     }
 
     fn tell_holders(&mut self, name: String) {
-        let Some(pod) = self.view.pod(&name) else { return };
         let held = self.view.held_elsewhere(&name);
-        let told = self.told.entry(name).or_default();
-        for (pv, node) in held.difference(told).cloned() {
-            let pod = pod.object.clone().into();
-            self.changes.push_back(Change::Output(Output::HeldElsewhere { pod, pv, node }));
+        let Some(pod) = self.view.pod(&name).filter(|_| !held.is_empty()) else {
+            self.told.remove(&name);
+            return;
+        };
+        let before = self.told.remove(&name).filter(|(_, at)| self.now - *at < TELL_AGAIN);
+        let (told, at) = before.unwrap_or((BTreeSet::new(), self.now));
+        for Holder { pv, node, pods } in held.difference(&told).cloned() {
+            let pod = waiting::object(ObjectKind::Pod, &name, &pod.uid).into();
+            self.changes.push_back(Change::Output(Output::HeldElsewhere { pod, pv, node, pods }));
         }
-        *told = held;
+        self.timers.set(Due::Pod(name.clone()), at + TELL_AGAIN);
+        self.told.insert(name, (held, at));
     }
 
-    fn handle_details(&mut self, subject: Subject, details: Option<Box<Details>>) {
+    fn handle_details(&mut self, subject: Subject, details: Option<&Details>) {
+        let asked = self.asked.remove(&subject);
+        let is_overdue = self.is_current() && self.overdue.contains_key(&subject);
         // The release that made a recording may have asked sooner than this one does.
-        let current = || Waiting::of(&self.view, &subject).map(|waiting| waiting.wanted());
-        match (self.asked.remove(&subject).or_else(current), details) {
-            (Some(wanted), Some(details)) => {
-                drop(self.answered.insert(subject, (wanted, *details)))
-            }
-            _ => self.ask_again(subject, Duration::ZERO),
+        let is_as_asked = |it: &Waiting| {
+            asked.as_ref().is_none_or(|asked| *asked == self.view.wanted(&subject, it))
+        };
+        match self.waiting(&subject).filter(|it| is_overdue && is_as_asked(it)).zip(details) {
+            Some((waiting, details)) => self.examine(subject, waiting, details),
+            None => self.ask_again(subject, Duration::ZERO),
         }
-        self.examine_answered();
     }
 
-    fn examine_answered(&mut self) {
-        for (subject, (wanted, details)) in std::mem::take(&mut self.answered) {
-            let is_overdue = self.is_current() && self.overdue.contains_key(&subject);
-            let waiting = Waiting::of(&self.view, &subject);
-            let Some(waiting) = waiting.filter(|it| is_overdue && it.wanted() == wanted) else {
-                self.ask_again(subject, Duration::ZERO);
-                continue;
-            };
-            let (stall, mut sidecar) = (waiting.stall(&self.view, &details), None);
-            if let Some((search, source)) = stall.search() {
-                let Some(found) = self.sidecars.get(&search, source, self.now) else {
-                    let question = self.sidecars.begin(search);
-                    self.ask(question);
-                    self.answered.insert(subject, (wanted, details));
-                    continue;
-                };
-                sidecar = found.cloned();
-            }
-            let (key, object, age) = (waiting.key(), waiting.object(), self.age(&waiting));
-            self.overdue.insert(subject.clone(), Overdue { key: key.clone(), was_examined: true });
-            self.ask_again(subject.clone(), if stall.is_idle() { ASK_AGAIN.1 } else { age / 2 });
-            let examined = Examined { key, subject, object, age, stall, details, sidecar };
-            self.changes.push_back(Change::Examined(examined.into()));
-        }
+    fn examine(&mut self, subject: Subject, waiting: Waiting, details: &Details) {
+        let (age, key) = (waiting.age(self.now, self.wall_clock()), waiting.key.clone());
+        let examined =
+            self.view.examine(subject.clone(), waiting, details, (age, self.wall_clock()));
+        // These can last for hours with nothing wrong, so they are seldom worth a request.
+        let is_idle =
+            matches!(examined.stall, Stall::Idle | Stall::Populator { is_unrecognised: false, .. })
+                && key.operation != OperationKind::Delete;
+        self.overdue.insert(subject.clone(), Overdue { key, was_examined: true });
+        self.ask_again(subject, if is_idle { ASK_AGAIN.1 } else { age / 2 });
+        self.changes.push_back(Change::Examined(examined.into()));
     }
 
     /// After between half of `wait` and all, so that what stalled together is not asked together.

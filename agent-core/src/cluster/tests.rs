@@ -1,20 +1,21 @@
 use super::*;
-use crate::input::cluster::{Attachment, Request, Work};
+use crate::input::cluster::{Attachment, Claim, Node, Request, Work};
+use strum::VariantArray;
 
 const STALL_AFTER: Duration = Duration::from_secs(30);
 
 fn listed() -> Cluster {
     let mut cluster = Cluster::new(STALL_AFTER);
     cluster.handle_view(ClusterView::Reachable(true));
-    for table in [Table::Claims, Table::Attachments, Table::Nodes] {
-        cluster.handle_view(ClusterView::Listed(table));
+    for table in Table::VARIANTS {
+        cluster.handle_view(ClusterView::Listed(*table));
     }
     cluster
 }
 
 fn pending(name: &str) -> ClusterView {
     let work = Work::Populate { kind: "Import".into() };
-    let request = Request { provisioner: "d".into(), class: "c".into(), since: 0, work };
+    let request = Request { class: "c".into(), since: 0, work };
     let claim = Claim { request: Some(request.into()), ..Claim::default() };
     ClusterView::Claim { name: name.into(), claim: Some(claim) }
 }
@@ -29,10 +30,7 @@ fn next_asked(cluster: &mut Cluster) -> Vec<Subject> {
     cluster.advance(cluster.next_deadline().expect("a deadline").max(cluster.now));
     cluster.handle_deadline();
     let subject = |change| match change {
-        Change::Output(Output::AskCluster(question)) => match *question {
-            Question::Details(subject, _) => Some(subject),
-            _ => None,
-        },
+        Change::Output(Output::AskCluster(question)) => Some(question.subject),
         _ => None,
     };
     cluster.changes.drain(..).filter_map(subject).collect()
@@ -42,7 +40,7 @@ fn next_asked(cluster: &mut Cluster) -> Vec<Subject> {
 fn a_cluster_in_which_nothing_waits_has_no_deadline() {
     let mut cluster = listed();
     let claim = Some(Claim { pv: "pv".into(), ..Claim::default() });
-    let node = ClusterView::Node { name: "n".into(), exists: true };
+    let node = ClusterView::Node { name: "n".into(), node: Some(Node::default()) };
     for change in [node, ClusterView::Claim { name: "a/b".into(), claim }, attached_to("n")] {
         assert!(cluster.is_news(&change));
         cluster.handle_view(change.clone());
@@ -94,10 +92,13 @@ fn a_deadline_moves_with_the_wall_clock() {
 #[test]
 fn a_node_that_did_not_fit_is_counted_and_not_taken_for_deleted() {
     let mut cluster = listed();
-    for number in 0..=view::MAX_NODES {
-        cluster.handle_view(ClusterView::Node { name: number.to_string(), exists: true });
+    for number in 0..=view::MAX_ROWS {
+        cluster.handle_view(ClusterView::Node {
+            name: number.to_string(),
+            node: Some(Node::default()),
+        });
     }
-    cluster.handle_view(attached_to(&view::MAX_NODES.to_string()));
+    cluster.handle_view(attached_to(&view::MAX_ROWS.to_string()));
     assert!(matches!(cluster.next_change(), Some(Change::Output(Output::Lost(Loss::Table)))));
     assert_eq!(cluster.next_deadline(), None);
 }

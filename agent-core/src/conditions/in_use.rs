@@ -108,7 +108,11 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_new: b
     {
         let recording =
             journal::recording(node, &key, &diagnosis, |excerpt| excerpt.of_use(&volume, mount));
+        let is_damaged = diagnosis.cause == Cause::FilesystemCorrupt;
         let report = report(node, &volume, mount, diagnosis);
+        if is_damaged {
+            node.volumes.note_damage(&key);
+        }
         node.sync(&key, report.into());
         node.outputs.extend(recording);
     } else if undecided.is_none() && volume.timeout().is_some() {

@@ -116,6 +116,11 @@ impl Node {
                 if let Some(names) = &mut report.event.volume {
                     names.driver_version = self.calls.plugins().version(&key.driver);
                 }
+                if let Some(pod) = self.waits.pods().plugin_of(&key.driver) {
+                    report.event.plugin_pod = format!("{}/{}", pod.namespace, pod.name);
+                    report.event.plugin_restarts =
+                        pod.plugin.as_ref().map_or(0, |plugin| plugin.restarts);
+                }
                 true
             }
             Condition::Gone => {

@@ -151,6 +151,7 @@ fn explain_wait(
         node: &node.settings.node,
         age: since.age(now),
         absence,
+        plugin: node.waits.pods().plugin_of(driver),
         is_staged: mounts.stage_of(driver, handle).is_some(),
         is_published,
         incomplete: node.calls.lost_since(since.at),

@@ -49,7 +49,9 @@ fn qualified(scope: &str, name: &str) -> String {
 }
 
 pub(crate) fn volume_name(volume: &api::Volume) -> String {
-    let best = [&volume.id, &volume.pv, &volume.pvc].into_iter().find(|name| !name.is_empty());
+    let best = [&volume.snapshot, &volume.id, &volume.pv, &volume.pvc]
+        .into_iter()
+        .find(|name| !name.is_empty());
     qualified(&volume.driver, best.unwrap_or(&volume.pod_uid))
 }
 
@@ -66,6 +68,7 @@ fn names(event: &api::Event) -> Vec<(String, String)> {
         qualified(&volume.namespace, &volume.pvc),
         qualified(&volume.namespace, &volume.nomad_volume),
     );
+    let snapshot = qualified(&volume.namespace, &volume.snapshot);
     let of_volume = [
         &whole,
         &volume.id,
@@ -75,6 +78,7 @@ fn names(event: &api::Event) -> Vec<(String, String)> {
         &nomads,
         &volume.nomad_volume,
         &event.incident,
+        &snapshot,
     ];
     let of_pod = [&pod, &volume.pod, &volume.pod_uid];
     let short = volume.allocation.get(..SHORT_ID).unwrap_or_default().to_owned();

@@ -50,6 +50,29 @@ pub enum Reason {
     Cleared,
 }
 
+/// `reporter` is a node's name, or empty for `mountscope cluster`.
+pub(crate) fn incident_id(reporter: &str, key: &Key) -> String {
+    let parts = [reporter, &key.driver, &key.volume, key.operation.as_ref(), &key.workload];
+    hex::encode(&Sha256::digest(parts.join("\0"))[..8])
+}
+
+/// Without its time and its node.
+pub(crate) fn event_of(diagnosis: &Diagnosis, volume: api::Volume) -> api::Event {
+    let (remedy, advice) = diagnosis.finding.remedy(&volume);
+    api::Event {
+        schema: api::SCHEMA,
+        kind: diagnosis.kind.to_string(),
+        cause: diagnosis.cause.to_string(),
+        confidence: diagnosis.finding.confidence.to_string(),
+        also_possible: diagnosis.also_possible.iter().map(Cause::to_string).collect(),
+        summary: clip(&diagnosis.finding.for_operator, MAX_SUMMARY_BYTES),
+        advice: clip_advice(&advice, MAX_SUMMARY_BYTES),
+        remedy,
+        volume: Some(volume),
+        ..api::Event::default()
+    }
+}
+
 #[derive(Default)]
 pub struct Incidents {
     node: String,
@@ -153,8 +176,7 @@ impl Incidents {
         if let Some(known) = self.open.get(key).or(self.lapsed.get(key)) {
             return known.event.incident.clone();
         }
-        let parts = [&self.node, &key.driver, &key.volume, key.operation.as_ref(), &key.workload];
-        hex::encode(&Sha256::digest(parts.join("\0"))[..8])
+        incident_id(&self.node, key)
     }
 
     pub(crate) fn blank_event(&self, now: Moment, kind: Kind, volume: api::Volume) -> api::Event {
@@ -169,15 +191,10 @@ impl Incidents {
     }
 
     pub fn event(&self, now: Moment, volume: api::Volume, diagnosis: &Diagnosis) -> api::Event {
-        let (remedy, advice) = diagnosis.finding.remedy(&volume);
         api::Event {
-            cause: diagnosis.cause.to_string(),
-            confidence: diagnosis.finding.confidence.to_string(),
-            also_possible: diagnosis.also_possible.iter().map(Cause::to_string).collect(),
-            summary: clip(&diagnosis.finding.for_operator, MAX_SUMMARY_BYTES),
-            advice: clip_advice(&advice, MAX_SUMMARY_BYTES),
-            remedy,
-            ..self.blank_event(now, diagnosis.kind, volume)
+            time: self.calendar.date(now),
+            node: self.node.clone(),
+            ..event_of(diagnosis, volume)
         }
     }
 

@@ -296,6 +296,9 @@ pub struct Mount {
     /// By the mount's flags, or by its filesystem's.
     #[serde(skip_serializing_if = "is_default")]
     pub is_read_only: bool,
+    /// The directory that it binds has been deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_deleted: bool,
 }
 
 impl Mount {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::NodePlugin;
 use crate::api;
 use crate::words::Text;
 
@@ -21,6 +22,9 @@ pub enum ObjectKind {
     Pod,
     PersistentVolumeClaim,
     VolumeAttachment,
+    PersistentVolume,
+    VolumeSnapshot,
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +53,8 @@ pub struct Pod {
     /// In seconds since 1970, by the API server's clock.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub created: i64,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub plugin: Option<Box<NodePlugin>>,
     /// `None` while its claims are being looked up.
     pub volumes: Option<Vec<PodVolume>>,
 }
@@ -143,6 +149,9 @@ pub enum Attachment {
 pub struct Inquiry {
     pub volume: String,
     pub attachment: Attachment,
+    /// The pods that use it on the node that holds it, if that is known.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub holders: Option<Vec<String>>,
     /// kubelet's latest event about it, and that event's age.
     pub complaint: Option<(Text, Duration)>,
     /// An incident that was open in the snapshot of the agent's last run, and its age.

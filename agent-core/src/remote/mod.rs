@@ -2,6 +2,8 @@
 
 pub mod name;
 pub mod objects;
+pub mod open;
+pub mod slice;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::name::Name;
 use self::objects::Objects;
+use self::slice::Slice;
 use self::verdict::Judge;
 use crate::api;
 use crate::cause::Kind;
@@ -47,6 +50,7 @@ pub struct View {
     pub heard: BTreeSet<String>,
     /// By UID, for those that [`warnings_wanted`] names.
     pub warnings: BTreeMap<String, Warning>,
+    pub slice: Slice,
     /// What could not be read, or may be out of date.
     pub caveats: BTreeSet<String>,
 }
@@ -63,9 +67,12 @@ impl Question {
     /// Whether the line is about these objects or, if there are none, has the name that was asked.
     pub fn wants(&self, objects: &Objects, event: &api::Event) -> bool {
         let is_on_node = |node: &String| event.node.is_empty() || event.node == *node;
+        let is_for_claim = |names: &api::Volume| {
+            objects.claims.iter().any(|claim| claim.pv.is_empty() && names.id.ends_with(&claim.uid))
+        };
         let is_about_it = match objects.is_empty() {
             true => answers_to(event, &self.name.spellings()) && self.name.allows(event),
-            false => objects.concerns(event),
+            false => objects.concerns(event) || event.volume.as_ref().is_some_and(is_for_claim),
         };
         is_about_it && self.node.as_ref().is_none_or(is_on_node)
     }

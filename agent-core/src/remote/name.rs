@@ -9,14 +9,20 @@ pub enum Resource {
     Pod,
     Claim,
     Volume,
+    Snapshot,
+    Namespace,
 }
 
 impl Resource {
     pub fn parse(word: &str) -> Option<Self> {
-        match word.to_ascii_lowercase().trim_end_matches('s') {
-            "po" | "pod" => Some(Self::Pod),
-            "pvc" | "persistentvolumeclaim" => Some(Self::Claim),
-            "pv" | "persistentvolume" => Some(Self::Volume),
+        match &*word.to_ascii_lowercase() {
+            "po" | "pod" | "pods" => Some(Self::Pod),
+            "pvc" | "pvcs" | "persistentvolumeclaim" | "persistentvolumeclaims" => {
+                Some(Self::Claim)
+            }
+            "pv" | "pvs" | "persistentvolume" | "persistentvolumes" => Some(Self::Volume),
+            "vs" | "volumesnapshot" | "volumesnapshots" => Some(Self::Snapshot),
+            "ns" | "namespace" | "namespaces" => Some(Self::Namespace),
             _ => None,
         }
     }
@@ -89,6 +95,8 @@ impl Name {
             Resource::Pod => [&own.pod, &own.pod_uid].contains(&&self.bare),
             Resource::Claim => own.pvc == self.bare,
             Resource::Volume => [&own.pv, &own.id].contains(&&self.bare),
+            Resource::Snapshot => own.snapshot == self.bare,
+            Resource::Namespace => own.namespace == self.bare,
         };
         // A driver's volume id can look like that too.
         let is_meant = |own: &api::Volume| has_name(own) || own.id == self.typed;

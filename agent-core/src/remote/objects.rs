@@ -1,12 +1,14 @@
 //! The pods and claims that a name stands for, and which lines concern them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use crate::api;
 use crate::cause::Kind;
+use crate::causes::Denial;
 use crate::incidents::history::is_shared;
+use crate::input::cluster::ClusterView;
 use crate::input::workload::{self, PodState};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +24,14 @@ pub struct Pod {
     pub is_terminating: bool,
     /// Why each container that waits does.
     pub waiting: Vec<String>,
+    pub is_ready: bool,
+    /// In seconds since 1970.
+    pub scheduled: u64,
+    /// What its `volumes` call each claim.
+    pub names_in_pod: BTreeMap<String, Vec<String>>,
+    /// One for each mount of a container that has crashed, with no line yet.
+    #[serde(skip)]
+    pub crashes: Vec<Denial>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,12 +55,29 @@ pub struct Objects {
     pub is_volume: bool,
     /// A PV that exists, also if it has no claim.
     pub pv: Option<String>,
+    pub is_released: bool,
+    pub other: Option<Other>,
+    /// The same objects for the [slice](super::slice).
+    #[serde(skip)]
+    pub rows: Vec<ClusterView>,
+}
+
+/// A namespace or a snapshot that was asked about. It has no mount to check.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Other {
+    pub namespace: String,
+    pub snapshot: String,
+    /// What to say if nothing of it has an incident.
+    pub state: String,
 }
 
 /// Whether a pod that has started disproves it. A publish is repeated for a running pod.
 pub fn blocks_start(event: &api::Event) -> bool {
     let has_failed_call = event.call.as_ref().is_some_and(|call| call.code != "OK");
-    !event.phase.is_empty() || (has_failed_call && event.operation == "stage")
+    !event.phase.is_empty()
+        || event.operation == "schedule"
+        || (has_failed_call && event.operation == "stage")
 }
 
 impl Pod {
@@ -86,7 +113,7 @@ impl Pod {
 
 impl Objects {
     pub fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.claims.is_empty() && self.pv.is_none()
+        self.pods.is_empty() && self.claims.is_empty() && self.pv.is_none() && self.other.is_none()
     }
 
     pub fn namespaces(&self) -> BTreeSet<&String> {
@@ -130,14 +157,20 @@ impl Objects {
             names.extend(summary.volumes().iter().map(|inline| inline.handle.clone()));
         }
         for claim in &self.claims {
-            names.extend([format!("{}/{}", claim.namespace, claim.name), claim.pv.clone()]);
+            let volume =
+                if claim.pv.is_empty() { format!("pvc-{}", claim.uid) } else { claim.pv.clone() };
+            names.extend([format!("{}/{}", claim.namespace, claim.name), volume]);
         }
         names.retain(|name| !name.is_empty());
         names
     }
 
     /// Whether it is one of their volumes, by its name alone.
-    fn has_volume(&self, volume: &api::Volume) -> bool {
+    pub(super) fn has_volume(&self, volume: &api::Volume) -> bool {
+        if let Some(other) = &self.other {
+            return volume.namespace == other.namespace
+                && (other.snapshot.is_empty() || volume.snapshot == other.snapshot);
+        }
         let is_claims = |claim: &Claim| match (&*volume.pv, &*claim.pv) {
             ("", _) | (_, "") => volume.pvc == claim.name && volume.namespace == claim.namespace,
             (pv, bound) => pv == bound,
@@ -152,8 +185,12 @@ impl Objects {
         let Some(volume) = event.volume.as_ref().filter(|names| self.has_volume(names)) else {
             return false;
         };
-        if self.has_uid(&volume.pod_uid) {
+        if self.has_uid(&volume.pod_uid) || self.other.is_some() {
             return true;
+        }
+        // A snapshot of its claim keeps no pod from anything, nor does another pod's wait for a node.
+        if !self.is_volume && ["snapshot", "schedule"].contains(&&*event.operation) {
+            return false;
         }
         let is_open = Kind::is_open(&event.kind);
         let claim = self.claims.iter().find(|claim| claim.name == volume.pvc);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::objects::{Claim, Pod};
-use super::{MAX_PODS, Question, View, Warning};
+use super::{MAX_PODS, Question, View, Warning, open};
 use crate::api;
 use crate::cause::Kind;
 use crate::health::{Check, Health, health, is_about};
@@ -12,7 +12,7 @@ use crate::time::{format_date, format_duration};
 pub(super) struct Judge<'a> {
     view: &'a View,
     question: &'a Question,
-    open: Vec<&'a api::Event>,
+    open: Vec<api::Event>,
     pub caveats: Vec<String>,
     /// The namespace and UID of each object whose last Warning was looked for.
     pub quoted: BTreeSet<(String, String)>,
@@ -20,14 +20,22 @@ pub(super) struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(view: &'a View, question: &'a Question) -> Self {
-        let is_open = |line: &&api::Event| Kind::is_open(&line.kind) && view.objects.concerns(line);
-        let open = view.lines.iter().filter(is_open).collect();
+        let open = open::incidents(view);
         Self { view, question, open, caveats: Vec::new(), quoted: BTreeSet::new() }
     }
 
     pub fn verdicts(&mut self) -> Vec<api::Event> {
         let (View { objects, lines, .. }, asked) = (self.view, self.question.node.as_ref());
-        let mut events: Vec<api::Event> = self.open.iter().copied().cloned().collect();
+        let mut events: Vec<api::Event> = self.open.clone();
+        if let Some(other) = &objects.other {
+            let volume = api::Volume {
+                namespace: other.namespace.clone(),
+                snapshot: other.snapshot.clone(),
+                ..api::Volume::default()
+            };
+            events.extend(events.is_empty().then(|| self.unknown(volume, "", other.state.clone())));
+            return events;
+        }
         let is_asked =
             |pod: &&Pod| !objects.is_volume || asked.is_none_or(|node| *node == pod.node);
         for pod in objects.pods.iter().filter(is_asked).take(MAX_PODS) {
@@ -48,13 +56,21 @@ impl<'a> Judge<'a> {
                 (Some(claim), _) if objects.pods.is_empty() => events.push(self.of_unused(claim)),
                 (None, Some(pv)) => {
                     let volume = api::Volume { pv: pv.clone(), ..api::Volume::default() };
-                    let summary = "The PV has no claim, so there is no mount to check.";
+                    let summary = match objects.is_released {
+                        true => {
+                            "The PV is Released: its claim was deleted, and it still has that claim's data. No new claim is bound to it."
+                        }
+                        false => "The PV has no claim, so there is no mount to check.",
+                    };
                     events.push(self.unknown(volume, "", summary.to_owned()));
                 }
                 _ => {}
             }
         }
-        let resolved = lines.iter().filter(|line| line.kind == Kind::Resolved.to_string());
+        let is_over =
+            |line: &&api::Event| self.open.iter().all(|open| open.incident != line.incident);
+        let resolved =
+            lines.iter().filter(|line| line.kind == Kind::Resolved.to_string()).filter(is_over);
         events.extend(resolved.filter(|line| objects.concerns(line)).cloned());
         events
     }

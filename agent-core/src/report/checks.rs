@@ -14,7 +14,7 @@ use crate::words::format_size;
 
 /// `None` if the mount is wrong, which its incident says, or is being unmounted.
 pub fn of_mount(view: &View, mount: &Mount) -> Option<Vec<api::Check>> {
-    let mut checks = vec![mounted(mount)?];
+    let mut checks = vec![mounted(view, mount)?];
     let watched = view.volumes.health().get(&mount.by.use_key());
     let is_current = mount.state == MountState::Healthy && mount.by.kind.mounts();
     if let Some((seen, watched)) = mount.seen.as_ref().zip(watched).filter(|_| is_current) {
@@ -33,7 +33,18 @@ pub fn of_mount(view: &View, mount: &Mount) -> Option<Vec<api::Check>> {
     Some(checks)
 }
 
-fn mounted(mount: &Mount) -> Option<api::Check> {
+/// A driver covers a dead FUSE mount with a new one, and a disk that comes back can have another name.
+fn is_replaced(view: &View, mount: &Mount, seen: &facts::Mount) -> bool {
+    let stage = view.volumes.mounts().stage_of(mount.by.driver(), mount.by.volume_id());
+    let is_as_staged = mount.by.kind == OperationKind::Publish
+        && stage.is_some_and(|stage| stage.shows_same_device_as(mount));
+    let differs = |first: &facts::Mount| {
+        (&first.fstype, &first.device, &first.server) != (&seen.fstype, &seen.device, &seen.server)
+    };
+    mount.first_seen.as_ref().is_some_and(differs) && !is_as_staged
+}
+
+fn mounted(view: &View, mount: &Mount) -> Option<api::Check> {
     const NAME: &str = "mounted";
     let path = &mount.by.request.path;
     Some(match (mount.state, &mount.seen) {
@@ -58,6 +69,20 @@ fn mounted(mount: &Mount) -> Option<api::Check> {
             ),
         ),
         _ if mount.by.kind.unmounts() => passed(NAME, "It is unmounted, as was asked."),
+        _ if mount.was_unmounted() => failed(
+            NAME,
+            format!(
+                "It has been unmounted from {path} with no call. Containers that run still have it, \
+                 but one that starts now writes to the node's own disk. Create the workload anew."
+            ),
+        ),
+        (_, Some(seen)) if is_replaced(view, mount, seen) => failed(
+            NAME,
+            format!(
+                "Another filesystem ({}) has been mounted at {path} since the driver mounted the volume there.",
+                seen.fstype
+            ),
+        ),
         (_, None) if mount.by.kind == OperationKind::Stage => not_checked(
             NAME,
             "Nothing is mounted at its staging path, as is usual for a raw block volume and for some \
@@ -100,6 +125,14 @@ fn writable(mount: &Mount, seen: &facts::Mount, watched: &Watched) -> Option<api
             "Its device is read-only, and whether that was asked for is not known: it was mounted \
              before the agent started.",
         ),
+        _ if mount.is_read_only_below => {
+            failed(NAME, "Its mount allows writes, but its filesystem is read-only.")
+        }
+        _ if mount.first_seen.as_ref().is_some_and(|first| !first.is_read_only)
+            && seen.is_read_only =>
+        {
+            failed(NAME, "It has been made read-only since it was mounted.")
+        }
         Source::Found => {
             passed(NAME, "It was mounted read-only, though its storage allows writes.")
         }
@@ -184,6 +217,11 @@ fn filesystem(view: &View, mount: &Mount, watched: &Watched) -> Option<api::Chec
     watched.block.as_ref().filter(|_| !mount.by.request.block)?;
     Some(if watched.has_errors {
         failed(NAME, "ext4 has recorded errors since it was last checked.")
+    } else if view.volumes.health().was_damaged(&mount.by.use_key()) {
+        not_checked(
+            NAME,
+            "The kernel found it damaged at an earlier mount, and no repair has been seen on this node.",
+        )
     } else if view.volumes.health().is_known_to_run(watched) {
         passed(NAME, "It has not aborted, and the kernel has logged no failure of it.")
     } else {

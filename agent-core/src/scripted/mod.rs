@@ -3,6 +3,7 @@
 
 pub(crate) mod prelude;
 pub mod safeguards;
+mod stalls;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -123,7 +124,13 @@ impl Node {
             facts: Facts { content: Some(Content::Empty), ..Facts::default() },
             logged: Vec::new(),
             unanswered: None,
-            inquiry: Inquiry { volume: String::new(), attachment, complaint: None, posted: None },
+            inquiry: Inquiry {
+                volume: String::new(),
+                attachment,
+                holders: None,
+                complaint: None,
+                posted: None,
+            },
             minimise,
             last_id: 0,
         };

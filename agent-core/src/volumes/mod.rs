@@ -236,10 +236,18 @@ impl Volumes {
     }
 
     /// As by hand, so what is known of the path has to be checked.
-    pub fn handle_unmount(&mut self, path: &str) {
+    pub fn handle_remount(&mut self, path: &str) {
         if let Some(mount) = self.mounts.at(path).filter(|mount| mount.was_checked()) {
             self.timers.set_at_latest(Timer::Mount(mount.by.id), self.now + AWAIT_REMOUNT);
         }
+    }
+
+    pub fn handle_check(&mut self, devices: &[String]) {
+        self.health.note_repair(devices);
+    }
+
+    pub fn note_damage(&mut self, volume: &Key) {
+        self.health.note_damage(volume);
     }
 
     pub fn handle_daemon_exit(&mut self, pid: u32) {
@@ -305,6 +313,7 @@ impl Volumes {
 
     /// The operation has run mkfs.
     pub fn note_format(&mut self, id: OperationId, at: Moment) {
+        self.mounts.get(id).inspect(|mount| self.health.forget_damage(&mount.by.use_key()));
         self.mounts.note_format(id, at);
     }
 
@@ -328,7 +337,7 @@ impl Volumes {
     ) -> bool {
         let Some(mount) = self.mounts.get_mut(id) else { return false };
         mount.plugin_pid = mount.plugin_pid.or(plugin_pid);
-        let mut has_changed = false;
+        let (mut has_changed, mut has_other_flags) = (false, false);
         let next = match look {
             Some((facts, cause)) => {
                 let found = facts.daemons.iter().flatten().map(|daemon| daemon.pid);
@@ -341,6 +350,8 @@ impl Volumes {
                     self.health.remounted(&mount.by.use_key());
                 }
                 has_changed = both.is_some_and(|(old, new)| old.device_number != new.device_number);
+                has_other_flags =
+                    both.is_some_and(|(old, new)| old.is_read_only != new.is_read_only);
                 next
             }
             None => mount.look_failed(self.now),
@@ -350,9 +361,12 @@ impl Volumes {
         {
             self.changes.push_back(Change::Released(id));
         }
+        let volume = mount.by.use_key();
         if has_changed && mount.by.kind == OperationKind::Stage {
-            let volume = mount.by.use_key();
             self.check_binds(&volume);
+        }
+        if has_other_flags {
+            self.look_at_others(&volume, id);
         }
         if let Next::LookAt(at) = next {
             self.timers.set_at_latest(Timer::Mount(id), at);

@@ -52,6 +52,10 @@ pub struct Mount {
     pub is_countermanded: bool,
     /// What was last seen mounted.
     pub seen: Option<facts::Mount>,
+    /// What the first look after its operation saw.
+    pub first_seen: Option<facts::Mount>,
+    /// The mount allows writes, and its filesystem does not.
+    pub is_read_only_below: bool,
     /// Where the path is for the caller, if that is elsewhere.
     pub host_path: String,
     pub daemons: Vec<Holder>,
@@ -90,7 +94,7 @@ pub enum Next {
 }
 
 /// Looks that fall together share one reading of the mount tables.
-fn aligned(at: Moment, to: Duration) -> Moment {
+pub(super) fn aligned(at: Moment, to: Duration) -> Moment {
     Moment(at.0.div_ceil(nanos(to)).saturating_mul(nanos(to)))
 }
 
@@ -124,6 +128,12 @@ impl Mount {
         let awaits_daemon = !self.is_served && facts.filesystem.is_served == Some(false);
         let next = next_audit(now, age).min(now + retry_delay(self.checks.saturating_sub(1)));
         ((awaits_container || awaits_daemon) && age < AWAIT_EVIDENCE).then_some(next)
+    }
+
+    /// Its workload's mount was there, and has gone with no call that asked for that.
+    pub fn was_unmounted(&self) -> bool {
+        let has_gone = self.first_seen.is_some() && self.seen.is_none();
+        has_gone && self.by.kind == OperationKind::Publish && !self.is_countermanded
     }
 
     pub fn is_dead(&self) -> bool {
@@ -206,11 +216,19 @@ impl Mount {
             let mounts = || facts.for_caller.iter().flatten();
             self.seen = mounts().rfind(|mount| mount.below.is_empty()).or(mounts().next()).cloned();
         }
+        if is_first {
+            self.first_seen.clone_from(&self.seen);
+        }
+        self.is_read_only_below = facts.filesystem.is_read_only_below;
+        // A container that starts now gets the bare directory.
+        let is_exposed = self.was_unmounted()
+            && self.unwanted_since.is_none()
+            && facts.content.is_some_and(|content| content != Content::Missing);
         let unwanted =
             self.unwanted_since.map(|since| since + stall_after).filter(|due| *due > now);
         let due = self.chowning.map(|(_, last)| last + CHOWN_SILENCE).or(unwanted);
         match due.into_iter().chain(self.await_evidence(facts, now)).min() {
-            _ if cause.is_some() => self.next_audit(now),
+            _ if cause.is_some() || is_exposed => self.next_audit(now),
             _ if self.by.kind.unmounts() && is_first => {
                 Next::LookAt(aligned(now + LEAK_GRACE, LEAK_CHECKS))
             }
@@ -381,6 +399,8 @@ impl Mounts {
                 checked: Moment::default(),
                 is_repeat: false,
                 is_countermanded: false,
+                first_seen: None,
+                is_read_only_below: false,
                 host_path: String::new(),
                 daemons: Vec::new(),
                 exited_daemon: None,

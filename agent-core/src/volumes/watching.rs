@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::health::{SERVER_HEARD_WITHIN, Suspicion};
-use super::mounts::{AWAIT_EVIDENCE, Mount, MountState, next_audit};
+use super::health::{Health, SERVER_HEARD_WITHIN, Suspicion};
+use super::mounts::{AWAIT_EVIDENCE, Mount, MountState, aligned, next_audit};
 use super::{Change, Timer, Volumes};
 use crate::calls::Probe;
 use crate::calls::operations::{Call, Operation};
@@ -20,6 +20,10 @@ const WAIT_FOR_LINES: Duration = Duration::from_millis(300);
 /// Between two searches for sleeping tasks: to confirm one, and to see whether it has woken.
 const SLEEPER_SEARCHES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
 
+/// Nothing tells of a directory that is deleted under its bind, or of a disk that is set read-only. So
+/// a look this old is repeated when kubelet asks for statistics, together with others within a minute.
+const LOOK_AGAIN: (Duration, Duration) = (Duration::from_mins(10), Duration::from_mins(1));
+
 /// The watchdog's period, in times `stall_after`. The kernel's own is two minutes.
 const WATCHDOG_PERIODS: u32 = 4;
 
@@ -31,6 +35,13 @@ impl Volumes {
         };
         if let Some(mount) = self.mounts.of_volume(volume).min_by_key(rank) {
             self.timers.set_at_latest(Timer::Mount(mount.by.id), self.now + wait);
+        }
+    }
+
+    /// What one path has shown of the volume's filesystem or device holds for them too.
+    pub(super) fn look_at_others(&mut self, volume: &Key, seen_at: OperationId) {
+        for mount in self.mounts.of_volume(volume).filter(|mount| mount.by.id != seen_at) {
+            self.timers.set_at_latest(Timer::Mount(mount.by.id), self.now);
         }
     }
 
@@ -67,7 +78,10 @@ impl Volumes {
         let mount = self.mounts.get(id).filter(|mount| mount.by.kind.mounts())?;
         let (seen, key, now) = (mount.seen.as_ref()?, mount.by.use_key(), self.now);
         let has_filesystem = !seen.device.is_empty() && !mount.by.request.block;
+        let is_protected = |health: &Health| Some(health.get(&key)?.block.as_ref()?.read_only);
+        let was_protected = is_protected(&self.health);
         self.health.checked(&mount.by, seen, facts, is_new, now);
+        let has_other_flag = was_protected.is_some() && was_protected != is_protected(&self.health);
         if is_pod_leaving
             && mount.unwanted_since.is_some_and(|since| now - since >= self.stall_after)
         {
@@ -75,6 +89,9 @@ impl Volumes {
             self.timers
                 .set_at_latest(Timer::Mount(id), now + self.stall_after.max(SLEEPER_SEARCHES.1));
             self.search_for_sleepers();
+        }
+        if has_other_flag {
+            self.look_at_others(&key, id);
         }
         if has_filesystem {
             self.mounts.note_filesystem(id, now);
@@ -195,6 +212,9 @@ impl Volumes {
             return;
         };
         let (id, key) = (mount.by.id, mount.by.use_key());
+        if mount.was_checked() && self.now - mount.checked >= LOOK_AGAIN.0 {
+            self.timers.set_at_latest(Timer::Mount(id), aligned(self.now, LOOK_AGAIN.1));
+        }
         let symptom = is_dead.then(|| error.text.clone());
         let is_reported =
             is_dead && self.mounts.at(&mount.by.request.staging).is_some_and(Mount::is_dead);

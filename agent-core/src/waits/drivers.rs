@@ -21,6 +21,8 @@ pub enum Absence {
     /// kubelet has asked for its name, and has not said what came of it.
     Undecided,
     Refused(Text),
+    /// Only the API has been asked.
+    NotListed,
 }
 
 #[derive(Default)]

@@ -60,6 +60,14 @@ impl Pods {
         self.by_uid.get(uid)
     }
 
+    /// The driver's own pod. In a rollout that is the one which stays.
+    pub fn plugin_of(&self, driver: &str) -> Option<&Pod> {
+        let is_its = |pod: &&Pod| {
+            pod.plugin.as_ref().is_some_and(|plugin| plugin.traits.names_driver(driver))
+        };
+        self.present().filter(is_its).min_by_key(|pod| pod.state >= PodState::Leaving)
+    }
+
     /// Those that have not gone.
     pub fn present(&self) -> impl Iterator<Item = &Pod> {
         self.by_uid.values().map(|tracked| &tracked.pod).filter(|pod| pod.state != PodState::Gone)

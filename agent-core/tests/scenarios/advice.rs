@@ -1,10 +1,7 @@
 //! Advice that depends on the evidence, and that does no harm when followed to the letter.
 
-use std::time::Duration;
-
 use mountscope_core::cause::Cause::*;
-use mountscope_core::causes::Subject;
-use mountscope_core::causes::cluster::{PendingClaim, Progress, UnpopulatedClaim};
+use mountscope_core::cluster::{Goal, Progress, Stall};
 use mountscope_core::csi::Code;
 use mountscope_core::input::facts::{Content, Disk, Holder, Mount};
 use mountscope_core::input::observation::Observation;
@@ -175,25 +172,18 @@ fn advice_for_iscsiadm_goes_by_what_it_said() {
 
 #[test]
 fn what_kubernetes_does_not_let_be_edited_is_replaced() {
-    let age = Duration::from_mins(1);
-    let advice = |subject: Subject| full(Node::new().judge(subject).gives(ProvisioningStalled));
     let pending = |progress: Progress| {
-        advice(Subject::Claim(&PendingClaim {
-            driver: "d",
-            age,
-            progress: &progress,
-            sidecar: None,
-        }))
+        full(
+            Node::new()
+                .judge_task(Goal::Provision, |task| task.progress = progress)
+                .gives(ProvisioningStalled),
+        )
     };
-    let populator = advice(Subject::Population(&UnpopulatedClaim {
-        kind: "Import",
-        age,
-        is_unrecognised: true,
-    }));
+    let populator = Stall::Populator { kind: "Import".into(), is_unrecognised: true };
+    let populator = full(Node::new().judge_stall(populator).gives(ProvisioningStalled));
     assert_in_order(&populator, &["dataSourceRef", "kubectl replace --force"]);
-    for progress in [Progress::Silent, Progress::Failing("no such pool".into())] {
-        assert_in_order(&pending(progress), &["is-default-class-", "new name", "storageClassName"]);
-    }
+    let failing = pending(Progress::Failing("it went wrong".into()));
+    assert_in_order(&failing, &["is-default-class-", "new name", "storageClassName"]);
     assert_lacks(&pending(Progress::Working), &["replace"]);
     assert_in_order(&attach_stalled(Attachment::Unanswered), &["csidriver d ", "replace --force"]);
 }

@@ -6,8 +6,9 @@ use mountscope_core::csi::{Code, Statistics};
 use mountscope_core::input::facts::{Mount, Networks};
 use mountscope_core::input::journal::Entry;
 use mountscope_core::input::observation::Observation;
-use mountscope_core::input::step::Ending;
+use mountscope_core::input::step::{Action, Ending};
 use mountscope_core::input::workload::{Pod, PodState};
+use nix::errno::Errno;
 
 use crate::node::*;
 
@@ -178,4 +179,75 @@ fn a_login_that_brings_no_disk_says_nothing_of_what_the_target_exports() {
     node.stage("v").run("iscsiadm -m node -T iqn.2026-12.example:disk --login", 0, "").wait(31);
     let summary = &node.gives(DeviceMissing).summary;
     assert!(summary.contains("has appeared") && !summary.contains("export"), "{summary}");
+}
+
+#[test]
+fn a_disk_that_is_set_read_only_later_is_found_with_kubelets_statistics() {
+    let mut node = Node::new();
+    node.bring_up_on_disk("ext4").attach(DISK).read_only = true;
+    node.wait(600).give_statistics(Statistics::default()).wait(60).gives(DeviceReadOnly);
+}
+
+#[test]
+fn damage_outlasts_a_remount_until_a_repair_is_seen() {
+    let mut node = Node::new();
+    let remount = |node: &mut Node| {
+        node.unpublish("v").unmount().succeed().unstage("v").unmount().succeed().wait(5);
+        node.log("XFS (sdc): Ending clean mount").bring_up_on_disk("xfs");
+    };
+    node.bring_up_on_disk("xfs");
+    node.log("XFS (sdc): Metadata corruption detected at xfs_dinode_verify+0xa0/0x740, inode 0x84 dinode");
+    node.gives(FilesystemCorrupt);
+    remount(&mut node);
+    assert_checks(&node, &["filesystem"]);
+    node.task.is_outside_plugin = true;
+    remount(
+        node.begin(Action::Exec { program: text("xfs_repair"), args: vec![text(DISK)] })
+            .end(Ending::Exited(0), ""),
+    );
+    assert_checks(&node, &[]);
+}
+
+#[test]
+fn a_small_expansion_that_does_nothing_is_not_expanded() {
+    for (bytes, causes) in
+        [(20 << 30, &[NotExpanded][..]), (21_000_000_000, &[]), (22_000_000_000, &[])]
+    {
+        let mut node = Node::new();
+        node.attach(DISK).bytes = bytes;
+        node.bring_up_on_disk("xfs").expand("v", 21 << 30).succeed().wait(1);
+        assert_eq!(node.causes("v"), causes, "{bytes}");
+    }
+}
+
+#[test]
+fn nested_mounts_under_a_busy_target_get_no_command_that_unmounts() {
+    for (below, has_command) in [(["/a", "/b"], true), (["/a", "/a/b"], false)] {
+        let mut node = Node::new();
+        let mounts = below.map(|below| Mount { below: below.into(), ..mount_of("ext4") });
+        node.bring_up().mounts.get_mut(&target("v")).unwrap().extend(mounts);
+        let event =
+            node.unpublish("v").start_unmount().refuse(Errno::EBUSY).fail().gives(TargetBusy);
+        assert_eq!(event.remedy.iter().any(|step| step.command.contains("umount")), has_command);
+    }
+}
+
+#[test]
+fn a_filesystem_that_protects_itself_from_a_second_node_is_locked_elsewhere() {
+    let mut node = Node::new();
+    node.stage("v").probe(DISK, "TYPE=ext4").start_mount(DISK, |_| {});
+    node.log("EXT4-fs warning (device sdc): ext4_multi_mount_protect:339: Device is already active on another node.");
+    node.refuse(Errno::EBUSY).fail().gives(VolumeLockedElsewhere);
+}
+
+#[test]
+fn a_notice_about_one_option_is_not_the_objection_to_another() {
+    let mut node = Node::new();
+    node.stage_as("xfs")
+        .probe(DISK, "TYPE=xfs")
+        .start_mount(DISK, |syscall| syscall.options = text("attr2,logbufs=99"));
+    node.log("XFS (sdc): attr2 mount option is deprecated.")
+        .log("XFS (sdc): invalid logbufs value: 99 [not 2-8]");
+    let summary = &node.refuse(Errno::EINVAL).fail().gives(BadMountOption).summary;
+    assert!(summary.contains("option logbufs") && !summary.contains("attr2"), "{summary}");
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use mountscope_core::api::Event;
 use mountscope_core::engine::Engine;
 use mountscope_core::input::cluster::{
-    Attachment, Claim, ClaimEvent, Class, ClusterView, Details, Question, Reason, Request, Table,
-    WaitingPod, Work,
+    Attachment, Claim, Class, ClusterView, Details, Node, ObjectEvent, Pod, Question, Reason,
+    Request, Stage, Table, Work,
 };
 use mountscope_core::input::observation::{Observation, Settings, Stamped};
-use mountscope_core::input::workload::{Object, ObjectKind};
 use mountscope_core::output::Output;
 use mountscope_core::time::Moment;
+use strum::VariantArray;
 
 use crate::node::text;
 
@@ -34,8 +34,9 @@ impl Api {
         let (now, details) = Default::default();
         let mut api = Self { engine, now, details, events: Vec::new(), posts: Vec::new() };
         api.show(ClusterView::Reachable(true)).node("a", true).node("b", true);
-        for table in [Table::Claims, Table::Attachments, Table::Nodes] {
-            api.show(ClusterView::Listed(table));
+        api.class(Class::default()).show(ClusterView::Driver { name: "d".into(), exists: true });
+        for table in Table::VARIANTS {
+            api.show(ClusterView::Listed(*table));
         }
         api
     }
@@ -56,18 +57,15 @@ impl Api {
         self
     }
 
-    fn answer(&mut self, question: Question) {
-        self.show(match question {
-            Question::Details(subject, wanted) => {
-                let mut details = self.details.clone();
-                details.class.take_if(|_| wanted.class.is_empty());
-                ClusterView::Details { subject, details: Some(details.into()) }
-            }
-            Question::Leases(search) => ClusterView::Leases { search, holders: Some([].into()) },
-            Question::Candidates(search, _) => {
-                ClusterView::Candidates { search, namespaces: Some(Vec::new()) }
-            }
-        });
+    fn answer(&mut self, Question { subject, .. }: Question) {
+        self.show(ClusterView::Details { subject, details: Some(self.details.clone().into()) });
+    }
+
+    fn class(&mut self, class: Class) -> &mut Self {
+        self.show(ClusterView::Class {
+            name: "c".into(),
+            class: Some(Class { provisioner: "d".into(), ..class }),
+        })
     }
 
     fn show(&mut self, view: ClusterView) -> &mut Self {
@@ -89,7 +87,7 @@ impl Api {
     }
 
     fn node(&mut self, name: &str, exists: bool) -> &mut Self {
-        self.show(ClusterView::Node { name: name.into(), exists })
+        self.show(ClusterView::Node { name: name.into(), node: exists.then(Node::default) })
     }
 
     fn set_claim(&mut self, claim: Option<Claim>) -> &mut Self {
@@ -98,29 +96,33 @@ impl Api {
 
     fn request(&mut self, work: Work) -> &mut Self {
         let pv = if matches!(work, Work::Resize { .. }) { "pv" } else { "" }.to_owned();
-        let request =
-            Request { provisioner: "d".into(), class: "c".into(), since: self.seconds(), work };
+        let request = Request { class: "c".into(), since: self.seconds(), work };
         self.set_claim(Some(Claim { pv, request: Some(request.into()), ..bound() }))
     }
 
     fn provision(&mut self) -> &mut Self {
-        self.request(Work::Provision { has_node: false })
+        self.request(Work::Provision { has_node: false, source: None })
     }
 
     fn resize(&mut self, allows_expansion: bool) -> &mut Self {
-        self.details.class = Some(Class { allows_expansion, ..Class::default() });
+        self.class(Class { allows_expansion, ..Class::default() });
         self.request(Work::Resize { capacity: "1Gi".into(), asked: "2Gi".into() })
     }
 
     fn post(&mut self, reason: Reason, message: &str) -> &mut Self {
-        let event = ClaimEvent { reason, message: text(message), source: String::new() };
+        let event = ObjectEvent { reason, message: text(message), source: String::new() };
         self.details.events.insert(0, event);
         self
     }
 
     fn attach(&mut self, node: &str, is_deleted: bool) -> &mut Self {
         let deleted = is_deleted.then(|| self.seconds());
-        let attachment = Some(Attachment { node: node.into(), deleted, ..Attachment::default() });
+        let attachment = Some(Attachment {
+            driver: "d".into(),
+            node: node.into(),
+            deleted,
+            ..Attachment::default()
+        });
         self.show(ClusterView::Attachment {
             pv: "pv".into(),
             name: format!("to-{node}"),
@@ -134,10 +136,13 @@ impl Api {
     }
 
     fn schedule_pod(&mut self, node: &str) -> &mut Self {
-        let [namespace, name, uid] = ["shop", "web", "p"].map(String::from);
-        let object = Object { kind: ObjectKind::Pod, namespace, name, uid };
         let (claims, since) = (vec!["data".into()], self.seconds());
-        let pod = Some(WaitingPod { object, node: node.into(), claims, since });
+        let pod = Some(Pod {
+            uid: "p".into(),
+            node: node.into(),
+            claims,
+            stage: Stage::Waiting { since },
+        });
         self.show(ClusterView::Pod { name: "shop/web".into(), pod })
     }
 
@@ -153,7 +158,7 @@ impl Api {
 }
 
 fn bound() -> Claim {
-    Claim { uid: "u".into(), pv: "pv".into(), ..Claim::default() }
+    Claim { uid: "u".into(), pv: "pv".into(), provisioner: "d".into(), ..Claim::default() }
 }
 
 #[test]
@@ -173,14 +178,16 @@ fn a_claim_is_stalled_only_once_its_provisioner_has_had_its_time() {
 #[test]
 fn a_claim_that_is_asked_for_again_has_not_ceased_to_wait() {
     let mut api = Api::new();
-    api.provision().wait(40).request(Work::Provision { has_node: true }).wait(60);
+    api.provision().wait(40).request(Work::Provision { has_node: true, source: None }).wait(60);
     assert_eq!(api.told(), ["provisioning_stalled"]);
 }
 
 #[test]
 fn a_claim_that_is_deleted_or_replaced_has_not_succeeded() {
-    let (deleted, namesake) =
-        (Claim { is_deleted: true, ..bound() }, Claim { uid: "new".into(), ..bound() });
+    let (deleted, namesake) = (
+        Claim { deletion: Some(Box::default()), ..bound() },
+        Claim { uid: "new".into(), ..bound() },
+    );
     for end in [None, Some(deleted), Some(namesake)] {
         let mut api = Api::new();
         assert_eq!(
@@ -193,9 +200,9 @@ fn a_claim_that_is_deleted_or_replaced_has_not_succeeded() {
 #[test]
 fn a_claim_that_is_handed_back_to_the_scheduler_waits_for_no_provisioner() {
     let mut api = Api::new();
-    api.details.class = Some(Class { waits_for_consumer: true, ..Class::default() });
+    api.class(Class { waits_for_consumer: true, ..Class::default() });
     assert_eq!(api.provision().wait(60).told(), NOTHING);
-    api.request(Work::Provision { has_node: true }).wait(40);
+    api.request(Work::Provision { has_node: true, source: None }).wait(40);
     assert_eq!(api.provision().wait(40).told(), ["provisioning_stalled", "cleared"]);
 }
 
@@ -218,7 +225,7 @@ fn a_resize_is_stalled_if_its_class_allows_one_and_quotes_no_earlier_failure() {
     assert_eq!(api.resize(true).wait(40).told(), ["resize_stalled"]);
     assert!(api.events[0].summary.contains("has posted no event"));
     // The claim is as short as it was.
-    api.details.class = None;
+    api.class(Class::default());
     assert_eq!(api.wait(600).told(), ["resize_stalled"]);
     assert_eq!(api.set_claim(Some(bound())).told()[1], "succeeded");
 }
@@ -246,8 +253,10 @@ fn a_pod_is_told_once_which_node_has_its_volume_unless_its_own_has_it_too() {
     let mut api = Api::new();
     api.schedule_pod("b").set_claim(Some(bound())).attach("a", false).attach("b", false).wait(60);
     assert_eq!(api.posts, NOTHING);
-    api.detach("b").wait(60).attach("a", true).wait(10);
+    api.detach("b").wait(60).attach("a", false).wait(10);
     assert_eq!(api.posts, ["web held by a"]);
+    // The API server forgets an Event after an hour.
+    assert_eq!(api.wait(50 * 60).posts, ["web held by a"; 2]);
 }
 
 #[test]

@@ -245,7 +245,7 @@ impl FromAnywhere {
                 attachment.spec.source.persistent_volume_name.unwrap_or_default(),
             );
             let (volume, _) =
-                super::checks::names_of_pv(&self.kubernetes, &attachment.spec.attacher, &pv)
+                super::details::names_of_pv(&self.kubernetes, &attachment.spec.attacher, &pv)
                     .await?;
             let id = if volume.id.is_empty() { name.clone() } else { volume.id.clone() };
             self.attachments.insert(name, api::Volume { id, ..volume });

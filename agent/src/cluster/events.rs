@@ -6,6 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
+use mountscope_core::input::workload::Object;
 use mountscope_core::words::Text;
 
 use super::age;
@@ -13,6 +14,11 @@ use super::client::Kubernetes;
 use crate::redact::{Redactor, without_last_word};
 
 const QUOTE_BYTES: usize = 1024;
+
+/// Those of an object that has no namespace go to this one.
+pub fn namespace_for(object: &Object) -> &str {
+    if object.namespace.is_empty() { "default" } else { &object.namespace }
+}
 
 /// Newest first.
 pub async fn of(

@@ -11,7 +11,7 @@ use mountscope_core::api;
 use mountscope_core::input::workload::{Attachment, Inquiry, Pod, PodVolume};
 
 use super::client::Kubernetes;
-use super::snapshot::writer::Writer;
+use super::node::is_ready;
 use super::{attachment_name, events, posted};
 
 const DRIVER_LIFETIME: Duration = Duration::from_secs(30);
@@ -46,7 +46,8 @@ impl Inquirer {
         Ok(attaches)
     }
 
-    pub async fn about(&self, pod: &Pod, snapshot: &Writer) -> Result<Vec<Inquiry>> {
+    /// `earlier` is what the agent's last run left open.
+    pub async fn about(&self, pod: &Pod, earlier: &[api::Event]) -> Result<Vec<Inquiry>> {
         let all = events::of(&self.kubernetes, &pod.namespace, "uid", &pod.uid).await?;
         let mut inquiries = Vec::new();
         for volume in pod.volumes() {
@@ -69,14 +70,20 @@ impl Inquirer {
             };
             let complaint = latest(&["FailedMount", "FailedMapVolume"])
                 .map(|event| (events::uncut(events::message(event)), events::age_of(event)));
-            let posted = self.earlier_failure(snapshot.earlier().await?, pod, volume);
-            let attachment = match self.attachment(volume).await? {
+            let posted = self.earlier_failure(earlier, pod, volume);
+            let (attachment, holders) = match self.attachment(volume).await? {
                 Attachment::Missing => {
                     self.holder(pod, volume, &all, latest(&["FailedAttachVolume"])).await?
                 }
-                attachment => attachment,
+                attachment => (attachment, None),
             };
-            inquiries.push(Inquiry { volume: volume.name.clone(), attachment, complaint, posted });
+            inquiries.push(Inquiry {
+                volume: volume.name.clone(),
+                attachment,
+                holders,
+                complaint,
+                posted,
+            });
         }
         Ok(inquiries)
     }
@@ -100,7 +107,10 @@ impl Inquirer {
     }
 
     async fn attachment(&self, volume: &PodVolume) -> Result<Attachment> {
-        if volume.claim.is_empty() || !self.driver_attaches(&volume.driver).await? {
+        if volume.claim.is_empty()
+            || volume.driver.is_empty()
+            || !self.driver_attaches(&volume.driver).await?
+        {
             return Ok(Attachment::NotNeeded);
         }
         let name = attachment_name(&volume.driver, &volume.handle, &self.node);
@@ -125,30 +135,33 @@ impl Inquirer {
         volume: &PodVolume,
         all: &[Event],
         refusal: Option<&Event>,
-    ) -> Result<Attachment> {
+    ) -> Result<(Attachment, Option<Vec<String>>)> {
         let refusal = refusal.map_or("", events::message);
-        let mut node = posted::holder(all, &volume.name);
+        let (mut node, mut pods) = posted::holder(all, &volume.name).unzip();
         let other = refusal
             .split("used by pod(s) ")
             .nth(1)
             .and_then(|names| names.split([',', ' ']).next());
         if let (None, Some(other)) = (&node, other) {
-            node = self
-                .kubernetes
-                .get_in::<core::Pod>(&pod.namespace, other)
-                .await?
-                .and_then(|other| other.spec?.node_name);
+            let found = self.kubernetes.get_in::<core::Pod>(&pod.namespace, other).await?;
+            // On a node that is lost a pod stays, and is no longer ready.
+            pods = found.as_ref().filter(|found| is_ready(found)).map(|_| vec![other.to_owned()]);
+            node = found.and_then(|other| other.spec?.node_name);
         }
         let Some(node) = node.filter(|node| *node != self.node) else {
             let is_held = refusal.contains("Multi-Attach")
                 || refusal.contains("already exclusively attached")
                 || other.is_some();
-            return Ok(if is_held { Attachment::HeldElsewhere(None) } else { Attachment::Missing });
+            return Ok((
+                if is_held { Attachment::HeldElsewhere(None) } else { Attachment::Missing },
+                None,
+            ));
         };
         let still_there = self
             .kubernetes
             .get::<VolumeAttachment>(&attachment_name(&volume.driver, &volume.handle, &node))
             .await?;
-        Ok(still_there.map_or(Attachment::Missing, |_| Attachment::HeldElsewhere(Some(node))))
+        Ok(still_there
+            .map_or((Attachment::Missing, None), |_| (Attachment::HeldElsewhere(Some(node)), pods)))
     }
 }

@@ -5,15 +5,17 @@
 pub mod checks;
 pub mod client;
 mod connection;
+pub mod details;
 pub mod drain;
 pub mod events;
-mod inquiry;
+pub mod inquiry;
 pub mod migration;
 mod monitor;
 pub mod node;
 mod post_queue;
 pub mod posted;
 pub mod poster;
+pub mod reduce;
 mod retry;
 pub mod snapshot;
 mod watch;

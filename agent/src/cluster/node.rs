@@ -18,6 +18,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Kubernetes;
 use super::inquiry::Inquirer;
+use super::reduce::drivers::node_plugin;
 use super::snapshot::writer::Writer;
 use super::watch::{Change, Scope, follow};
 use super::{BACKOFF, age, jittered};
@@ -59,16 +60,26 @@ fn used_volumes(pod: &core::Pod) -> Vec<&core::Volume> {
     spec.volumes.iter().flatten().filter(|volume| used.contains(&volume.name)).collect()
 }
 
+pub fn claim_of(pod: &core::Pod, volume: &core::Volume) -> Option<String> {
+    match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+    }
+}
+
+pub fn is_ready(pod: &core::Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
 /// The claims that a pod's containers use, each with what the pod calls it.
-fn claims_of(pod: &core::Pod) -> BTreeMap<String, Vec<String>> {
+pub fn claims_of(pod: &core::Pod) -> BTreeMap<String, Vec<String>> {
     let mut claims: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for volume in used_volumes(pod) {
-        let claim = match (&volume.persistent_volume_claim, &volume.ephemeral) {
-            (Some(source), _) => source.claim_name.clone(),
-            (None, Some(_)) => format!("{}-{}", pod.name_any(), volume.name),
-            (None, None) => continue,
-        };
-        claims.entry(claim).or_default().push(volume.name.clone());
+        if let Some(claim) = claim_of(pod, volume) {
+            claims.entry(claim).or_default().push(volume.name.clone());
+        }
     }
     claims
 }
@@ -119,6 +130,7 @@ pub fn summary(pod: &core::Pod) -> Pod {
         name: pod.name_any(),
         state,
         of_daemon_set,
+        plugin: node_plugin(pod).map(Box::new),
         creation_error: creation_error
             .map(|reason| identifier(reason.as_bytes(), 64))
             .unwrap_or_default(),
@@ -292,8 +304,8 @@ impl NodeWatch {
                 let mut pod = summary(&object);
                 match state.pods.get(&key) {
                     Some(known)
-                        if (known.state, &known.creation_error)
-                            == (pod.state, &pod.creation_error) =>
+                        if (known.state, &known.creation_error, &known.plugin)
+                            == (pod.state, &pod.creation_error, &pod.plugin) =>
                     {
                         return;
                     }
@@ -378,7 +390,8 @@ impl NodeWatch {
         if !self.state().inquiring.insert(pod.uid.clone()) {
             return;
         }
-        let inquiries = self.inquirer.about(&pod, &self.snapshot).await;
+        let inquiries =
+            async { self.inquirer.about(&pod, self.snapshot.earlier().await?).await }.await;
         self.state().inquiring.remove(&pod.uid);
         if let Ok(inquiries) = inquiries {
             (self.observe)(Observation::PodInquired { uid: pod.uid, inquiries });

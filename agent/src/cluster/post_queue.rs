@@ -63,7 +63,7 @@ mod tests {
 
     fn note(namespace: &str, pod: usize) -> Note {
         let pod = Pod { namespace: namespace.into(), uid: pod.to_string(), ..Pod::default() };
-        Note::held_elsewhere(pod.object(), "pv", "node")
+        Note::held_elsewhere(pod.object(), "pv", "node", &[])
     }
 
     #[test]

@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::Event;
 use mountscope_core::api;
 use mountscope_core::input::workload::{Object, ObjectKind};
 use mountscope_core::output::Post;
-use mountscope_core::words::{clip, clip_advice};
+use mountscope_core::remote::name::is_object_name;
+use mountscope_core::words::{clip, clip_advice, listed};
 use sha2::{Digest, Sha256};
 
 use crate::report::text::{self, printable};
@@ -72,12 +73,20 @@ fn is_about(event: &api::Event, pod_uid: &str) -> bool {
 
 impl Note {
     /// For the agent of the pod's node, which does not see other nodes' attachments.
-    pub fn held_elsewhere(pod: Object, pv: &str, node: &str) -> Self {
+    pub fn held_elsewhere(pod: Object, pv: &str, node: &str, pods: &[String]) -> Self {
+        let users = if pods.is_empty() {
+            String::new()
+        } else {
+            format!(", where {} uses it", listed(pods))
+        };
         Self {
             object: pod,
             reason: "VolumeHeldElsewhere".to_owned(),
-            message: format!("{pv} is attached to {node}."),
-            annotation: (format!("{HOLDER_PREFIX}{}", short_hash(pv)), node.to_owned()),
+            message: format!("{pv} is attached to {node}{users}."),
+            annotation: (
+                format!("{HOLDER_PREFIX}{}", short_hash(pv)),
+                format!("{node} {}", pods.join(" ")),
+            ),
             topic: "VolumeHeldElsewhere".to_owned(),
             only_withdraws: false,
         }
@@ -88,9 +97,13 @@ fn annotations(all: &[Event]) -> impl Iterator<Item = (&String, &String)> {
     all.iter().flat_map(|event| event.metadata.annotations.iter().flatten())
 }
 
-pub fn holder(all: &[Event], pv: &str) -> Option<String> {
+/// The node, and the pods that use the volume there.
+pub fn holder(all: &[Event], pv: &str) -> Option<(String, Vec<String>)> {
     let wanted = format!("{HOLDER_PREFIX}{}", short_hash(pv));
-    annotations(all).find(|(name, _)| **name == wanted).map(|(_, node)| node.clone())
+    let (_, names) = annotations(all).find(|(name, _)| **name == wanted)?;
+    let mut names =
+        names.split_whitespace().take(9).filter(|name| is_object_name(name)).map(str::to_owned);
+    Some((names.next()?, names.collect()))
 }
 
 pub fn lines(event: &Event) -> impl Iterator<Item = api::Event> {

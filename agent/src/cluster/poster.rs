@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::client::Kubernetes;
 use super::post_queue::PostQueue;
 use super::posted::{Note, RESOLVED, short_hash};
-use super::{BACKOFF, per_second};
+use super::{BACKOFF, events, per_second};
 use crate::report::health::Health;
 use crate::report::metrics::Metrics;
 
@@ -98,7 +98,7 @@ impl Poster {
     /// The Event's name follows from its object and topic, so a restart does not double it.
     async fn write(&self, last: &Note, notes: &[Note]) -> kube::Result<()> {
         let object = &last.object;
-        let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+        let namespace = events::namespace_for(object);
         let api: Api<Event> = Api::namespaced(self.kubernetes.client.clone(), namespace);
         let stem = object.name[..object.name.floor_char_boundary(MAX_NAME_BYTES)]
             .trim_end_matches(['.', '-']);
@@ -113,8 +113,11 @@ impl Poster {
                 patched => patched.map(drop),
             };
         }
-        let group =
-            if object.kind == ObjectKind::VolumeAttachment { "storage.k8s.io/v1" } else { "v1" };
+        let group = match object.kind {
+            ObjectKind::VolumeAttachment => "storage.k8s.io/v1",
+            ObjectKind::VolumeSnapshot => "snapshot.storage.k8s.io/v1",
+            _ => "v1",
+        };
         let event = json!({
             "metadata": {"name": name, "annotations": annotations},
             "involvedObject": {"apiVersion": group, "kind": format!("{:?}", object.kind), "namespace": object.namespace, "name": object.name, "uid": object.uid},

@@ -39,7 +39,7 @@ pub enum Scope {
     /// A few objects. The server's cache answers, where etcd would scan the whole cluster's.
     Node(String),
     /// Many, which only etcd gives in pages.
-    Cluster(&'static str),
+    Cluster,
 }
 
 /// Never returns. `key` must stay the same for an object's life.
@@ -56,8 +56,7 @@ pub async fn follow<K>(
         .timeout((RENEW_WITHIN - jittered(RENEW_WITHIN / 8)).as_secs() as u32);
     let config = match &scope {
         Scope::Node(fields) => config.fields(fields).any_semantic(),
-        Scope::Cluster("") => config.page_size(PAGE),
-        Scope::Cluster(fields) => config.fields(fields).page_size(PAGE),
+        Scope::Cluster => config.page_size(PAGE),
     };
     let mut events = pin!(watcher(api, config));
     let (mut known, mut unconfirmed) = (HashSet::new(), HashSet::new());

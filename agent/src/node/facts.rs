@@ -340,5 +340,6 @@ fn describe(entry: &Entry, path: &str, covered: Option<&Entry>) -> Mount {
         instance: superblocks::instance(entry),
         id: entry.id,
         is_read_only: !entry.is_writable || entry.is_read_only_below,
+        is_deleted: entry.root.ends_with("//deleted") && entry.bound_device().is_none(),
     }
 }

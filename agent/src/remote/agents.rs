@@ -12,6 +12,7 @@ use mountscope_core::words::listed;
 
 use super::Remote;
 use crate::cluster::client::if_allowed;
+use crate::cluster::node::is_ready;
 
 const MAX_NAMED: usize = 20;
 
@@ -25,12 +26,6 @@ pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
 
 pub fn node_of(pod: &Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 /// How many nodes should have an agent, and how many have one that is ready.

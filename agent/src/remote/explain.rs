@@ -11,6 +11,7 @@ use mountscope_core::api;
 use mountscope_core::incidents::search::Search;
 use mountscope_core::remote::name::is_object_name;
 use mountscope_core::remote::objects::Objects;
+use mountscope_core::remote::slice::Slice;
 use mountscope_core::remote::{MAX_PODS, Question, View, Warning, explain, warnings_wanted};
 
 use super::Remote;
@@ -21,6 +22,9 @@ use crate::cluster::client::if_allowed;
 use crate::cluster::events;
 use crate::event_log::event_time;
 use crate::report::json;
+
+/// Of the pods whose wait is looked into without their agents.
+const MAX_UNHEARD: usize = 8;
 
 impl Remote {
     /// The objects that have the name, and their lines in the index if the user may read that.
@@ -84,9 +88,11 @@ impl Remote {
         question: &Question,
         objects: &Objects,
         index: Option<Index>,
+        slice: &Slice,
     ) -> Result<Logs> {
         let names = [objects.names(), question.name.spellings()].concat();
-        let mut logs = Logs { search: Search::new(names), ..Logs::default() };
+        let mut logs =
+            Logs { search: Search::new(names), lost: slice.lost_nodes(), ..Logs::default() };
         let is_found_by_name =
             objects.is_empty() && index.as_ref().is_some_and(|index| !index.lines.is_empty());
         let posts = match is_found_by_name {
@@ -152,10 +158,15 @@ impl Remote {
             return Ok(api::Explanation { candidates, ambiguous: true, ..Default::default() });
         }
         let (objects, index) = self.look_up(question, objects).await?;
-        let Logs { search, mut recordings, heard, caveats } =
-            self.gather(question, &objects, index).await?;
+        let (mut slice, unread) = self.slice(&objects).await?;
+        let Logs { search, mut recordings, heard, mut caveats, .. } =
+            self.gather(question, &objects, index, &slice).await?;
+        caveats.extend(unread);
+        for pod in objects.pods.iter().filter(|pod| !heard.contains(&pod.node)).take(MAX_UNHEARD) {
+            slice.waits.extend(self.waited(pod, &objects, &slice).await?);
+        }
         let (time, lines) = (event_time(Timestamp::now()), search.events());
-        let mut view = View { time, objects, lines, heard, caveats, ..View::default() };
+        let mut view = View { time, objects, lines, heard, slice, caveats, ..View::default() };
         for (namespace, uid) in warnings_wanted(&view, question) {
             if let Some(warning) = self.last_warning(&namespace, &uid).await? {
                 view.warnings.insert(uid, warning);

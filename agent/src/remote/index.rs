@@ -9,8 +9,9 @@ use mountscope_core::api;
 use mountscope_core::time::format_duration;
 
 use super::Remote;
-use super::agents::{Coverage, is_ready, some_of};
+use super::agents::{Coverage, some_of};
 use crate::cluster::client::if_allowed;
+use crate::cluster::node::is_ready;
 use crate::cluster::snapshot::{HAS_INCIDENTS, Head, SELECTOR, Snapshot};
 
 /// An open incident, without its evidence.

@@ -12,8 +12,8 @@ use mountscope_core::incidents::search::Search;
 use mountscope_core::remote::Question;
 
 use super::Remote;
-use super::agents::is_ready;
 use crate::cluster::client::if_allowed;
+use crate::cluster::node::is_ready;
 use crate::event_log::{self, Found, Joiner};
 use crate::report::json;
 
@@ -35,6 +35,8 @@ pub struct Logs {
     /// The nodes whose agents are ready and have been read.
     pub heard: BTreeSet<String>,
     pub caveats: BTreeSet<String>,
+    /// The nodes whose kubelets would not answer.
+    pub lost: BTreeSet<String>,
 }
 
 impl Logs {
@@ -99,12 +101,17 @@ impl Remote {
         logs: &RefCell<Logs>,
         for_bundle: bool,
     ) -> Result<Option<String>> {
+        if logs.borrow().lost.contains(node) {
+            return Ok(Some(format!(
+                "The node {node} does not answer, so its agent's log was not read."
+            )));
+        }
         let pod = match self.reporter_of(node).await? {
             None => return Ok(Some(WITHHELD.to_owned())),
             Some(None) if node.is_empty() => return Ok(None),
             Some(None) => {
                 return Ok(Some(format!(
-                    "No mountscope agent pod was found on {node} in the namespace {}, so its log could not be read. If an agent runs there outside Kubernetes, run this command on that node.",
+                    "No mountscope agent pod was found on {node} in the namespace {}, so this is from the Kubernetes API alone. An agent would add the plugin's calls, the programs that it ran, and checks of the mount. If one runs there outside Kubernetes, run this command on that node.",
                     self.home().await?
                 )));
             }

@@ -4,11 +4,13 @@
 //! that reporter's log, so no agent has to serve it and nobody has to exec into one.
 
 mod agents;
+mod container_logs;
 mod explain;
 mod index;
 mod logs;
 mod objects;
 mod posts;
+mod slice;
 
 use std::collections::BTreeSet;
 
@@ -17,6 +19,7 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
+use mountscope_core::remote::open::drop_calls_for_claims;
 use tokio::sync::OnceCell;
 
 pub use self::agents::{Coverage, some_of};
@@ -68,7 +71,8 @@ impl Remote {
             None => self.posted_incidents(namespace).await?,
         };
         lines.retain(|line| Kind::is_open(&line.event.kind));
-        let events = lines.into_iter().map(|line| line.event).collect();
+        let mut events = lines.into_iter().map(|line| line.event).collect();
+        drop_calls_for_claims(&mut events);
         Ok(api::Explanation { events, caveats, ..Default::default() })
     }
 

@@ -3,16 +3,21 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::api::core::v1::{
+    Event, Namespace, PersistentVolume, PersistentVolumeClaim as Claim, Pod,
+};
+use kube::api::DynamicObject;
 use kube::{Api, ResourceExt};
+use mountscope_core::causes::Denial;
 use mountscope_core::input::workload;
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
-use mountscope_core::remote::objects::{self, Objects};
+use mountscope_core::remote::objects::{self, Objects, Other};
 
 use super::Remote;
 use super::agents::node_of;
 use crate::cluster::client::if_allowed;
-use crate::cluster::{migration, node};
+use crate::cluster::reduce::{self, Row};
+use crate::cluster::{events, migration, node};
 use crate::event_log::event_time;
 
 fn pv_of(claim: &Claim) -> &str {
@@ -29,13 +34,65 @@ fn reduce_pod(pod: &Pod) -> objects::Pod {
     let containers = status.init_container_statuses.into_iter().chain(status.container_statuses);
     objects::Pod {
         summary: workload::Pod { volumes: Some(inline), ..node::summary(pod) },
+        names_in_pod: node::claims_of(pod),
         claims,
         node: node_of(pod).to_owned(),
         created: created(pod),
         phase: status.phase.unwrap_or_else(|| "Pending".to_owned()),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         waiting: containers.flatten().filter_map(|it| it.state?.waiting?.reason).collect(),
+        is_ready: node::is_ready(pod),
+        scheduled: node::scheduled_at(pod).map(reduce::seconds).unwrap_or_default(),
+        crashes: crashes(pod),
     }
+}
+
+/// Each mount of the containers that have failed and are not ready since.
+fn crashes(pod: &Pod) -> Vec<Denial> {
+    let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else { return Vec::new() };
+    let statuses =
+        || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let (of_pod, mut crashes) = (spec.security_context.clone().unwrap_or_default(), Vec::new());
+    for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
+        let Some(status) = statuses().find(|status| status.name == container.name && !status.ready)
+        else {
+            continue;
+        };
+        let ended = [&status.state, &status.last_state]
+            .into_iter()
+            .find_map(|state| state.as_ref()?.terminated.as_ref());
+        for mount in container
+            .volume_mounts
+            .iter()
+            .flatten()
+            .filter(|_| ended.is_some_and(|ended| ended.exit_code != 0))
+        {
+            let Some(volume) =
+                spec.volumes.iter().flatten().find(|volume| volume.name == mount.name)
+            else {
+                continue;
+            };
+            crashes.push(Denial {
+                pod_uid: pod.uid().unwrap_or_default(),
+                container: container.name.clone(),
+                has_restarted: status.state.as_ref().is_some_and(|state| state.running.is_some()),
+                claim: node::claim_of(pod, volume).unwrap_or_default(),
+                mount_path: mount.mount_path.clone(),
+                user: container
+                    .security_context
+                    .as_ref()
+                    .and_then(|it| it.run_as_user)
+                    .or(of_pod.run_as_user),
+                fs_group: of_pod.fs_group,
+                is_read_only: mount
+                    .read_only
+                    .or(volume.persistent_volume_claim.as_ref().and_then(|it| it.read_only))
+                    == Some(true),
+                ..Denial::default()
+            });
+        }
+    }
+    crashes
 }
 
 fn reduce_claim(claim: &Claim) -> objects::Claim {
@@ -72,29 +129,33 @@ impl Remote {
     }
 
     async fn with_claims(&self, pods: Vec<Pod>) -> Result<Objects> {
-        let (pods, mut claims): (Vec<_>, _) = (pods.iter().map(reduce_pod).collect(), Vec::new());
+        let (mut claims, mut rows) = (Vec::new(), Vec::from_iter(pods.iter().map(Row::reduced)));
+        let pods: Vec<_> = pods.iter().map(reduce_pod).collect();
         for pod in &pods {
-            for name in &pod.claims {
-                let found = if_allowed(self.named(Some(&pod.summary.namespace), name).await)?;
+            for name in pod.claims.iter().filter(|name| is_object_name(name)) {
+                let found =
+                    if_allowed(self.named::<Claim>(Some(&pod.summary.namespace), name).await)?;
                 claims.extend(found.iter().flatten().map(reduce_claim));
+                rows.extend(found.iter().flatten().map(Row::reduced));
             }
         }
-        Ok(Objects { pods, claims, ..Objects::default() })
+        Ok(Objects { pods, claims, rows, ..Objects::default() })
     }
 
     async fn with_users(&self, claims: Vec<Claim>) -> Result<Objects> {
+        let mut rows = Vec::from_iter(claims.iter().map(Row::reduced));
         let (claims, mut pods): (Vec<_>, _) =
             (claims.iter().map(reduce_claim).collect(), Vec::new());
         for claim in &claims {
-            let take = |pod| {
-                let pod = reduce_pod(&pod);
-                if pod.claims.contains(&claim.name) {
-                    pods.push(pod);
+            let take = |pod: Pod| {
+                if node::claims_of(&pod).contains_key(&claim.name) {
+                    pods.push(reduce_pod(&pod));
+                    rows.push(pod.reduced());
                 }
             };
             self.kubernetes.list(self.kubernetes.api(Some(&claim.namespace)), "", take).await?;
         }
-        Ok(Objects { pods, is_volume: !claims.is_empty(), claims, pv: None })
+        Ok(Objects { pods, is_volume: !claims.is_empty(), claims, rows, ..Objects::default() })
     }
 
     pub(super) async fn in_namespace(
@@ -102,6 +163,13 @@ impl Remote {
         name: &Name,
         namespace: Option<&str>,
     ) -> Result<Objects> {
+        match name.resource.filter(|resource| name.can_be(*resource)) {
+            Some(Resource::Namespace) => return self.of_namespace(&name.bare).await,
+            Some(Resource::Snapshot) => {
+                return self.of_snapshot(self.namespace(namespace), &name.bare).await;
+            }
+            _ => {}
+        }
         if name.can_be(Resource::Pod) {
             let pods = self.named(namespace, &name.bare).await?;
             if !pods.is_empty() {
@@ -121,7 +189,73 @@ impl Remote {
             claims = self.named::<Claim>(Some(&namespace), &name).await?;
         }
         claims.retain(|claim| pv_of(claim) == pv.name_any());
-        Ok(Objects { is_volume: true, pv: Some(pv.name_any()), ..self.with_users(claims).await? })
+        let is_released =
+            pv.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released"));
+        let mut objects = self.with_users(claims).await?;
+        objects.rows.push(pv.reduced());
+        Ok(Objects { is_volume: true, pv: Some(pv.name_any()), is_released, ..objects })
+    }
+
+    async fn of_snapshot(&self, namespace: &str, name: &str) -> Result<Objects> {
+        let api = Api::<DynamicObject>::namespaced_with(
+            self.kubernetes.client.clone(),
+            namespace,
+            &reduce::snapshots(),
+        );
+        let Some(object) = self.kubernetes.read(api.get_opt(name)).await? else {
+            return Ok(Objects::default());
+        };
+        let (snapshot, mut rows) = (reduce::snapshot(&object), vec![object.reduced()]);
+        let state = match &snapshot {
+            None => "The snapshot is ready to use. What is in it is not checked.",
+            Some(snapshot) if snapshot.is_taken => {
+                "The backend has taken the snapshot, and has not finished copying it."
+            }
+            Some(_) => "The snapshot has not been taken yet, and has no error.",
+        };
+        if let Some(claim) = snapshot.map(|it| it.claim).filter(|claim| is_object_name(claim)) {
+            rows.extend(
+                self.named::<Claim>(Some(namespace), &claim).await?.iter().map(Row::reduced),
+            );
+        }
+        let other = Other {
+            namespace: namespace.to_owned(),
+            snapshot: name.to_owned(),
+            state: state.to_owned(),
+        };
+        Ok(Objects { other: Some(other), rows, ..Objects::default() })
+    }
+
+    async fn of_namespace(&self, name: &str) -> Result<Objects> {
+        let (kubernetes, mut rows) = (&self.kubernetes, Vec::new());
+        let Some(namespace) = kubernetes.get::<Namespace>(name).await? else {
+            return Ok(Objects::default());
+        };
+        let conditions =
+            namespace.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let reasons: Vec<_> = conditions
+            .filter(|it| it.status == "True")
+            .filter_map(|it| it.message.as_deref())
+            .collect();
+        let state = match namespace.metadata.deletion_timestamp {
+            Some(_) => format!("The namespace is Terminating, and no volume was found to hold it. Kubernetes says: {}", events::redacted(&reasons.join(". "))),
+            None => "No incident was found in the namespace. Its mounts were not checked: explain a pod for that.".to_owned(),
+        };
+        kubernetes
+            .list(kubernetes.api(Some(name)), "", |claim: Claim| rows.push(claim.reduced()))
+            .await?;
+        kubernetes
+            .list(kubernetes.api(Some(name)), "", |pod: Pod| rows.push(pod.reduced()))
+            .await?;
+        let api = Api::<DynamicObject>::namespaced_with(
+            kubernetes.client.clone(),
+            name,
+            &reduce::snapshots(),
+        );
+        // A cluster need not have that resource, and the `view` role need not include it.
+        let _ = kubernetes.list(api, "", |snapshot| rows.push(snapshot.reduced())).await;
+        let other = Other { namespace: name.to_owned(), snapshot: String::new(), state };
+        Ok(Objects { other: Some(other), rows, ..Objects::default() })
     }
 
     /// Takes the name for a PV's, a volume's id or a pod's UID. It can take a list of all PVs or claims.

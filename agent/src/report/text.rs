@@ -14,6 +14,7 @@ use super::json::is_unprintable;
 const WIDTH: usize = 80;
 /// The columns for a step's start and duration.
 const TIMES: usize = 22;
+const CONTAINER_LOG: &str = "container_log";
 const OUTPUT_LINES: usize = 6;
 
 pub const BOLD: anstyle::Style = anstyle::Style::new().bold();
@@ -98,6 +99,7 @@ pub fn volume(volume: &api::Volume) -> String {
         ("volume", &*volume.id),
         ("PV", pv),
         ("claim", &within(&volume.pvc)),
+        ("snapshot", &within(&volume.snapshot)),
         ("pod", &pod),
         ("Nomad volume", &within(&volume.nomad_volume)),
         ("allocation", &volume.allocation),
@@ -163,6 +165,8 @@ fn timeline(event: &api::Event, style: Style) -> String {
     if !call.method.is_empty() {
         text +=
             &style.paragraph(&row(Some(0.0), None).replace("+0 µs", "    0"), &call.method, PLAIN);
+    }
+    if !call.path.is_empty() {
         text += &style.paragraph(&under, &format!("{name} is {}", call.path), DIM);
     }
     let mut reply = (!call.code.is_empty()).then(|| {
@@ -177,7 +181,7 @@ fn timeline(event: &api::Event, style: Style) -> String {
             if call.code == "OK" { GOOD } else { BAD },
         )
     });
-    for own in &event.steps {
+    for own in event.steps.iter().filter(|step| step.r#type != CONTAINER_LOG) {
         // A plugin can work on after its caller has left.
         text += &reply.take_if(|_| own.at > call.seconds).unwrap_or_default();
         let (what, result) = step(own);
@@ -243,6 +247,17 @@ fn remedy(event: &api::Event, style: Style) -> String {
     text
 }
 
+fn logs(steps: &[api::Step], style: Style) -> String {
+    let (mut text, mut last) = (String::new(), "");
+    for step in steps.iter().filter(|step| step.r#type == CONTAINER_LOG) {
+        if std::mem::replace(&mut last, &step.source) != step.source {
+            text += &format!("\n{}", style.paragraph("", &format!("Log of {}", step.source), BOLD));
+        }
+        text += &style.paragraph("  │ ", &step.text, DIM);
+    }
+    text
+}
+
 fn checks(checks: &[api::Check], style: Style) -> String {
     let line = |check: &api::Check| {
         let (mark, look) = match &*check.result {
@@ -286,7 +301,8 @@ pub fn event(event: &api::Event, style: Style) -> String {
     if !event.checks.is_empty() {
         text += &format!("\n{}", checks(&event.checks, style));
     }
-    if !event.steps.is_empty()
+    text += &logs(&event.steps, style);
+    if event.steps.iter().any(|step| step.r#type != CONTAINER_LOG)
         || event
             .call
             .as_ref()
@@ -337,9 +353,15 @@ pub fn in_brief(events: &[api::Event], style: Style) -> Vec<String> {
 }
 
 fn footer(event: &api::Event, style: Style) -> String {
+    let restarts = match event.plugin_restarts {
+        0 => String::new(),
+        count => format!(" (restarted {count} time(s))"),
+    };
     let facts = [
         event.volume.as_ref().map(volume),
         Some(format!("node {}", event.node)).filter(|_| !event.node.is_empty()),
+        Some(format!("plugin {}{restarts}", event.plugin_pod))
+            .filter(|_| !event.plugin_pod.is_empty()),
         Some(format!("since {}", format_date(&event.since))).filter(|_| !event.since.is_empty()),
         Some(format!("{} attempts", event.attempts)).filter(|_| event.attempts > 1),
         Some(format!("incident {}", event.incident)).filter(|_| !event.incident.is_empty()),

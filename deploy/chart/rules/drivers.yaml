@@ -1,6 +1,6 @@
 # One alert for each driver, however many volumes and nodes are affected. Only these page.
 {{- $data := printf `cause=~"%s"` (include "mountscope.dataCauses" .) }}
-{{- $stuck := include "mountscope.stuck" . }}
+{{- $stuck := include "mountscope.blocking" . }}
 {{- $down := include "mountscope.down" . }}
 {{- $atRisk := include "mountscope.openLess" (list "unconfirmed" $data) }}
 {{- $inUse := printf "mountscope_incidents_in_use{%s}" $down }}
@@ -43,7 +43,7 @@
     )
   runbook: alerts.md#mountscopedriverfailing
   counts: {{ quote $waiting }}
-  examples: mountscope_incident_age_seconds{operation!="use", {{ $stuck -}} } {{ include "mountscope.unlessQuiet" . }}
+  examples: mountscope_incident_age_seconds{ {{- include "mountscope.pagingOperations" . }}, {{ $stuck -}} } {{ include "mountscope.unlessQuiet" . }}
   annotations:
     summary: '[[ if $value ]][[ $value | printf "%.0f" ]] volume operation(s) of [[ $labels.driver ]] are stuck.{{ $clearing }}'
     description: "`mountscope incidents` lists them all."
@@ -52,7 +52,7 @@
 {{- range $class, $duration := .Values.alerts.hold }}{{ $_ := include "mountscope.seconds" $duration | set $hold $class }}{{ end }}
 {{- $gap := include "mountscope.seconds" .Values.alerts.newFailureGap }}
 {{- $ofUse := print `operation="use", ` $down }}
-{{- $ofStuck := print `operation!="use", ` $stuck }}
+{{- $ofStuck := print (include "mountscope.pagingOperations" .) ", " $stuck }}
 {{- $unlessQuiet := include "mountscope.unlessQuiet" . }}
 
 - name: MountscopeNewFailure

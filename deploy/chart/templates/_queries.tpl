@@ -4,8 +4,22 @@
 format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated|publish_without_stage|wrong_device
 {{- end -}}
 
+{{- define "mountscope.ticketCauses" -}}
+x
+{{- end -}}
+
 {{- define "mountscope.stuck" -}}
 kind=~"failed|stalled", cause!~"{{ include "mountscope.dataCauses" . }}"
+{{- end -}}
+
+{{/* Of those, the ones whose cause can page. */}}
+{{- define "mountscope.blocking" -}}
+kind=~"failed|stalled", cause!~"{{ include "mountscope.dataCauses" . }}|{{ include "mountscope.ticketCauses" . }}"
+{{- end -}}
+
+{{/* A volume in use has a page of its own, and these other operations never page, whatever their cause. */}}
+{{- define "mountscope.pagingOperations" -}}
+operation!~"use|bind|schedule|delete|snapshot"
 {{- end -}}
 
 {{/* The driver's own word on a volume may be about lost redundancy, and so is only a ticket. */}}
@@ -39,10 +53,14 @@ or {{ $open }}
 unless on (instance, kind, driver, cause) (mountscope_incidents_open{} == mountscope_incidents_unconfirmed{})
 {{- end -}}
 
-{{/* Follows series of incidents, and leaves out a few with a quiet cause. */}}
+{{/*
+Follows series of incidents, and leaves out a few with a quiet cause. A resize that waits for its
+controller, and so has no node, is as quiet under any cause as under resize_stalled.
+*/}}
 {{- define "mountscope.unlessQuiet" -}}
 {{- with .Values.alerts.quietCauses -}}
 unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver, cause) (mountscope_incidents_open{cause=~"{{ join "|" . }}"}) < {{ int $.Values.alerts.quietBelow }}
+{{- if has "resize_stalled" . }} unless on (cluster, namespace, driver, operation, node) count by (cluster, namespace, driver, operation) (mountscope_incident_age_seconds{operation="expand", node=""}) < {{ int $.Values.alerts.quietBelow }}{{ end -}}
 {{- end -}}
 {{- end -}}
 
@@ -50,7 +68,7 @@ unless on (cluster, namespace, driver, cause) sum by (cluster, namespace, driver
 {{- define "mountscope.withinHold" -}}
 {{- $holds := (first .).Values.alerts.hold -}}
 {{- $hold := get $holds (last .) | include "mountscope.seconds" | int -}}
-{{- $attach := `cause!~"attach_stalled|detach_stalled|attachment_orphaned", operation!~"attach|detach"` -}}
+{{- $attach := `cause!~"attach_stalled|detach_stalled|attachment_orphaned|attach_limit_reached|node_lost", operation!~"attach|detach"` -}}
 {{- $provision := `cause!~"provisioning_stalled|resize_stalled", operation!="provision"` -}}
 {{- range $other, $exclusion := dict "attach" $attach "provision" $provision -}}
   {{- if gt (get $holds $other | include "mountscope.seconds" | int) $hold }}, {{ $exclusion }}{{ end -}}
@@ -117,10 +135,10 @@ with a quiet cause are left out, and so are those of volumes in use, which have 
 {{- $by := include "mountscope.identity" . -}}
 {{- $clauses := list -}}
 {{- range $class := list "mount" "attach" "provision" -}}
-  {{- $matchers := print (include "mountscope.stuck" .) (include "mountscope.withinHold" (list $root $class)) -}}
+  {{- $matchers := print (include (last $ | ternary "mountscope.blocking" "mountscope.stuck") .) (include "mountscope.withinHold" (list $root $class)) -}}
   {{- $series := printf "mountscope_incident_age_seconds{%s}" $matchers -}}
   {{- if last $ -}}
-    {{- $series = printf "mountscope_incident_age_seconds{%[1]s, operation!=\"use\"}\nor mountscope_incidents_open{%[1]s}\n  unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use)" $matchers -}}
+    {{- $series = printf "mountscope_incident_age_seconds{%[1]s, %[2]s}\nor mountscope_incidents_open{%[1]s}\n  unless on (instance, kind, driver, cause) (mountscope_incident_age_seconds or mountscope_incidents_in_use)" $matchers (include "mountscope.pagingOperations" .) -}}
     {{- $series = printf "(%s)\n%s" $series (include "mountscope.unlessQuiet" $root) -}}
   {{- end -}}
   {{- $query := printf "group by (%s) (%s\n)" $by (nindent 2 $series) -}}

@@ -24,6 +24,7 @@ pub struct Event {
     pub remedy: Vec<RemedyStep>,
     pub checks: Vec<Check>,
     pub volume: EventVolume,
+    pub plugin_pod: String,
     pub call: Option<Call>,
     pub steps: Vec<Step>,
     /// The line itself.
@@ -58,6 +59,7 @@ pub struct EventVolume {
     pub namespace: String,
     pub pod: String,
     pub pod_uid: String,
+    pub snapshot: String,
     pub nomad_volume: String,
     pub allocation: String,
 }

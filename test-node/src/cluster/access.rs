@@ -28,7 +28,7 @@ pub enum Rights {
 
 const READ_ONLY: &str = r#"
 - apiGroups: [""]
-  resources: [configmaps, events, nodes, persistentvolumeclaims, persistentvolumes, pods, pods/log]
+  resources: [configmaps, events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, pods/log]
   verbs: [get, list, watch]
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, storageclasses, volumeattachments]
@@ -36,6 +36,12 @@ const READ_ONLY: &str = r#"
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [get, list, watch]
+- apiGroups: [coordination.k8s.io, snapshot.storage.k8s.io]
+  resources: [leases, volumesnapshots]
+  verbs: [get, list, watch]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 "#;
 
 impl Rights {

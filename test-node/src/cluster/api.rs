@@ -86,6 +86,31 @@ impl Api {
         Ok(items(&list["items"]).to_vec())
     }
 
+    /// Those of all namespaces that have the label.
+    pub(super) fn list_labelled(
+        &self,
+        api_version: &str,
+        kind: &str,
+        label: &str,
+    ) -> Result<Vec<Value>> {
+        let path = format!(
+            "{}?labelSelector={label}",
+            Object::new(api_version, kind, "", "").collection()
+        );
+        Ok(items(&self.0.get(&path)?["items"]).to_vec())
+    }
+
+    pub(super) fn allows(&self, user: &str, verb: &str, resource: &str) -> Result<bool> {
+        let spec =
+            json!({"user": user, "resourceAttributes": {"verb": verb, "resource": resource}});
+        let review = self.0.send(
+            "POST",
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+            &json!({"spec": spec}),
+        )?;
+        Ok(review["status"]["allowed"] == true)
+    }
+
     pub fn patch(&self, object: &Object, change: &Value) -> Result<()> {
         self.0.send("PATCH", &object.path(), change).map(drop)
     }

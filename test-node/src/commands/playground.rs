@@ -5,34 +5,33 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use test_node::agent::Mountscope;
-use test_node::cluster::{Cluster, CsiDriver, SECOND_NODE};
-use test_node::kubelet::Volume;
+use test_node::cluster::controller::{JOBS, OLD_PROVISIONER};
+use test_node::cluster::{Cluster, Controller, CsiDriver, SECOND_NODE, Sidecars};
 use test_node::lab::Lab;
 use test_node::lab::image::IMAGE;
-use test_node::plugin::Lookup;
 
 const DRIVER: &str = "disk.example.org";
-const CLASS: &str = "spare";
-const VOLUMES: usize = 8;
 
 pub fn run(lab: &Lab, mountscope: &Mountscope, image: &Path) -> Result<()> {
     let cluster = Cluster::start(lab)?;
     cluster.import_image(image)?;
     let _second = cluster.add_worker(&[image])?;
-    let driver = CsiDriver::new(DRIVER).install(&cluster)?;
+    let driver = CsiDriver::attaching(DRIVER).install(&cluster)?;
     CsiDriver { node: SECOND_NODE, ..driver }.run(&cluster)?;
-    let (tenant, mut volumes) = (cluster.tenant("play")?, Vec::new());
-    for index in 0..VOLUMES {
-        let disk = lab.node.blank_image()?.attach()?;
-        let volume = Volume::new(&index.to_string())?.on(disk, Lookup::ById)?;
-        tenant.offer(CLASS, DRIVER, &volume)?;
-        println!("{} is on {}", volume.pv, volume.device());
-        volumes.push(volume);
-    }
+    cluster.add_sidecar_images()?;
+    let (controller, _sidecars) =
+        (Controller::deploy(&cluster, DRIVER, &JOBS, |_| {})?, Sidecars::start(&cluster));
+    controller.await_pod(&cluster)?;
+    cluster.tenant("play")?;
+    let name = &controller.namespace;
     println!(
-        "\nThe cluster has two nodes, the CSI driver {DRIVER}, and those PVs of the class {CLASS}.\n\
-         It has no provisioner, no registry and no way out. Its images are localhost/mountscope, and\n\
-         {IMAGE} for your pods. mountscope is not installed. `exit` removes it all."
+        "The cluster has two nodes, the namespace play, and the CSI driver {DRIVER}. Its controller is the\n\
+         Deployment {name}/controller, which provisions, attaches, resizes and deletes for the class {name}.\n\
+         To break it, scale it down, change its images or its ClusterRole {name}, or have its plugin fail:\n\n\
+         \x20 kubectl annotate storageclass {name} example.org/fail-provision='the pool is full'\n\n\
+         That works for attach, detach, resize and delete too. There is no registry and no way out. The\n\
+         images are localhost/mountscope, {OLD_PROVISIONER}, and {IMAGE}\n\
+         for your pods, which need hostNetwork. mountscope is not installed. `exit` removes it all."
     );
     let programs = mountscope.path().parent().context("the agent is in no directory")?;
     let mut shell = cluster.client("bash")?;

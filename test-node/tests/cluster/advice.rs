@@ -3,8 +3,12 @@
 
 pub mod attachments;
 pub mod claims;
+pub mod controllers;
 pub mod drivers;
+pub mod ends;
 pub mod pods;
+pub mod scheduling;
+pub mod starts;
 pub mod volumes;
 
 use std::path::PathBuf;
@@ -12,9 +16,10 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use test_node::agent::{Event, SharedAgent};
+use test_node::agent::{Event, EventVolume, SharedAgent, for_the_corpus};
 use test_node::cluster::{Claim, NODE, Object, Pod};
 use test_node::kubelet::Volume;
+use test_node::lab::eventually;
 use test_node::ledger;
 use test_node::node::KUBELET_ROOT;
 use test_node::process::run;
@@ -65,7 +70,8 @@ impl Neighbour {
 /// An administrator with an event before them.
 struct Administrator<'a> {
     rig: &'a Rig,
-    reporter: &'a SharedAgent,
+    /// `None` for what only `explain` reports.
+    reporter: Option<&'a SharedAgent>,
     event: Event,
     /// Those that the agent cannot know. Any other that a command needs fails it.
     variables: &'a [(&'a str, &'a str)],
@@ -76,11 +82,11 @@ impl<'a> Administrator<'a> {
     fn on_the_node(rig: &'a Rig, incident: &Event) -> Result<Self> {
         let explained = Event::parse_lines(&run(&mut rig.explain(&incident.incident))?)?;
         let event = explained.into_iter().next().context("no explanation")?;
-        Ok(Self { rig, reporter: &rig.agent, event, variables: &[] })
+        Ok(Self { rig, reporter: Some(&rig.agent), event, variables: &[] })
     }
 
     fn of_the_cluster(rig: &'a Rig, event: Event) -> Self {
-        Self { rig, reporter: &rig.checks, event, variables: &[] }
+        Self { rig, reporter: Some(&rig.checks), event, variables: &[] }
     }
 
     fn reader(&self) -> Result<Reader> {
@@ -95,7 +101,7 @@ impl<'a> Administrator<'a> {
         let (neighbour, mut reader) = (Neighbour::get(self.rig)?, self.reader()?);
         let made = steps(&mut reader)?;
         reader.finish()?;
-        self.reporter.await_resolution(&self.event)?;
+        self.reporter.map(|reporter| reporter.await_resolution(&self.event)).transpose()?;
         neighbour.ensure_untouched(self.rig)?;
         Ok(made)
     }
@@ -105,6 +111,61 @@ impl<'a> Administrator<'a> {
 fn incident_of<'a>(rig: &'a Rig, pod: &Pod, cause: &str) -> Result<Administrator<'a>> {
     let event = rig.agent.await_cause(cause, |event| event.volume.pod_uid == pod.uid)?;
     Administrator::on_the_node(rig, &event)
+}
+
+/// `mountscope cluster` must report the cause and post it on the object, and `explain` must give it
+/// with nothing installed. Each must say all of `parts`.
+fn stuck<'a>(
+    rig: &'a Rig,
+    object: &Object,
+    cause: &str,
+    parts: &[&str],
+) -> Result<Administrator<'a>> {
+    let is_about_it = |event: &Event| {
+        let EventVolume { namespace, pod, pvc, pv, snapshot, .. } = &event.volume;
+        *namespace == object.namespace && [pod, pvc, pv, snapshot].contains(&&object.name)
+    };
+    let event = rig.checks.await_cause(cause, is_about_it)?;
+    ensure!(
+        parts.iter().all(|part| event.names(part)),
+        "not all of {parts:?} are in {}",
+        event.line
+    );
+    rig.expect_in_description(object, cause)?;
+    explained(rig, object, cause, parts)?;
+    Ok(Administrator::of_the_cluster(rig, event))
+}
+
+/// What `explain` says of the object from the API alone. Its view goes into the corpus.
+fn explained(rig: &Rig, object: &Object, cause: &str, parts: &[&str]) -> Result<Event> {
+    let names = [&object.kind, &object.namespace, &object.name].map(String::as_str);
+    let name = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join("/");
+    let file = for_the_corpus(&format!(
+        "{cause}-{}-{}.view",
+        object.kind.to_lowercase(),
+        object.namespace
+    ));
+    let save = file.map(|file| format!("--save-view={}", file.display()));
+    let args = [
+        &["explain", &name, "--agent-namespace=nowhere", "--output=json"],
+        save.as_deref().as_slice(),
+    ]
+    .concat();
+    let mut last = String::new();
+    let found = eventually::some(&format!("explain to give {cause} with {parts:?}"), || {
+        last = rig.laptop().run(&args)?.stdout;
+        let is_right =
+            |event: &Event| event.cause == cause && parts.iter().all(|part| event.names(part));
+        Ok(Event::parse_lines(&last)?.into_iter().find(is_right))
+    });
+    found.with_context(|| format!("it gave {last}"))
+}
+
+fn await_bound(rig: &Rig, claim: &Object) -> Result<()> {
+    rig.cluster
+        .api
+        .await_state(claim, "bound", |claim| claim["status"]["phase"] == "Bound")
+        .map(drop)
 }
 
 fn with_data(rig: &Rig, name: &str) -> Result<Volume> {

@@ -59,7 +59,9 @@ pub fn a_volume_held_by_another_node(rig: &Rig) -> Result<()> {
     cluster.api.await_event(&holder.object, "SuccessfulAttachVolume", "")?;
     let pod = tenant.pod("latecomer", &[&claim.object])?;
     cluster.api.await_event(&pod.object, "FailedAttachVolume", "Multi-Attach")?;
-    let incident = rig.expect_on_pod(&pod, &claim, "stalled", CAUSE)?.naming(&[&node.name])?;
+    let incident = rig
+        .expect_on_pod(&pod, &claim, "stalled", "volume_in_use")?
+        .naming(&[&node.name, "pod holder"])?;
 
     cluster.api.force_delete(&holder.object)?;
     held.release()?;

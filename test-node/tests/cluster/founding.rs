@@ -6,8 +6,7 @@ use test_node::founding::{self, OLD_STAGING_FOLDER};
 use test_node::lab::http::text;
 use test_node::plugin::Lookup;
 
-use crate::provisioning::{self, SIDECAR_IMAGE};
-use crate::rig::{self, ATTACHING, PLAIN, Rig};
+use crate::rig::{self, ATTACHING, Rig};
 
 pub fn azure_blank_disk_mounted_read_only(rig: &Rig) -> Result<()> {
     let cluster = &rig.cluster;
@@ -80,24 +79,6 @@ pub fn spectrum_scale_driver_not_on_the_node(rig: &Rig) -> Result<()> {
     cluster.await_running(&pod)?;
     rig.agent
         .await_metric("driver_registered", &[("driver", &driver.name)], |value| value == 1.0)?;
-    incident.expect_resolved()
-}
-
-pub fn fsx_provisioner_silent(rig: &Rig) -> Result<()> {
-    let (cluster, provisioner) = (&rig.cluster, "fsx.example.org");
-    let controller = provisioning::deploy_idle_provisioner(rig, provisioner)?;
-    let tenant = cluster.tenant("fsx")?;
-    let request = tenant.pending_claim("scratch", provisioner)?;
-    let pod = tenant.pod("trainer", &[&request])?;
-    cluster.api.await_event(&request, "ExternalProvisioning", provisioner)?;
-    cluster.api.await_event(&pod.object, "FailedScheduling", "unbound")?;
-    let incident = rig.expect_pending(&request)?;
-    let incident =
-        incident.naming(&[provisioner, &controller.name, SIDECAR_IMAGE, "kubectl", "logs"])?;
-    rig.expect_from_laptop(&pod, "provisioning_stalled")?;
-
-    tenant.provide(request, PLAIN, rig.blank_volume("fsx")?)?;
-    cluster.await_running(&pod)?;
     incident.expect_resolved()
 }
 

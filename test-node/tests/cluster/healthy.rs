@@ -1,9 +1,13 @@
 //! Ordinary life, of which nothing must be reported.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use test_node::agent::Event;
+use test_node::cluster::controller::JOBS;
+use test_node::cluster::{Controller, Object};
 use test_node::cluster::{CsiDriver, NODE, Pod};
 use test_node::lab::eventually;
+use test_node::lab::http::text;
 use test_node::process::run;
 
 use crate::rig::{AGENT_ACCOUNT, ATTACHING, CHECKS_ACCOUNT, PLAIN, Rig};
@@ -33,6 +37,36 @@ pub fn twenty_pods_start_and_stop(rig: &Rig) -> Result<()> {
     pods.iter().try_for_each(|pod| cluster.api.await_gone(&pod.object))?;
     let unstaged = [("method", "NodeUnstageVolume"), ("code", "OK")];
     rig.agent.await_metric("csi_calls_total", &unstaged, |calls| calls >= 20.0)?;
+    expect_silence(rig)
+}
+
+pub fn a_volume_lives_through_a_rollout_and_goes_with_its_namespace(rig: &Rig) -> Result<()> {
+    let (cluster, driver) =
+        (&rig.cluster, CsiDriver::attaching("whole.example.org").install(&rig.cluster)?);
+    let controller = Controller::deploy(cluster, &driver.name, &JOBS, |_| {})?;
+    let tenant = cluster.tenant("whole-life")?;
+    let claim = tenant.pending_claim("data", &controller.namespace)?;
+    let pod = tenant.pod("app", &[&claim])?;
+    cluster.await_running(&pod)?;
+
+    controller.kubectl(cluster, &["rollout", "restart", "deployment/controller"])?;
+    cluster.api.patch(&claim, &json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}))?;
+    cluster.api.await_state(&claim, "half grown", |claim| {
+        claim["status"]["allocatedResources"]["storage"] == "2Gi"
+    })?;
+    // kubelet looks at a claim's size when its pod changes.
+    cluster.api.patch(&pod.object, &json!({"metadata": {"annotations": {"touched": "yes"}}}))?;
+    let grown = cluster
+        .api
+        .await_state(&claim, "grown", |claim| claim["status"]["capacity"]["storage"] == "2Gi")?;
+
+    cluster.api.delete(&Object::new("v1", "Namespace", "", &tenant.namespace))?;
+    cluster.api.await_gone(&Object::new(
+        "v1",
+        "PersistentVolume",
+        "",
+        text(&grown["spec"]["volumeName"]),
+    ))?;
     expect_silence(rig)
 }
 

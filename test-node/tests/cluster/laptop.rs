@@ -1,7 +1,9 @@
 //! The commands as someone runs them away from the node.
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use test_node::agent::{Event, for_the_corpus};
+use test_node::cluster::Tenant;
 use test_node::lab::eventually;
 
 use crate::rig::{PLAIN, Rig};
@@ -75,11 +77,14 @@ impl<'a> Laptop<'a> {
 pub fn each_state_of_a_workload_gets_its_verdict(rig: &Rig) -> Result<()> {
     let (cluster, laptop) = (&rig.cluster, rig.laptop());
     let tenant = cluster.tenant("judged")?;
-    let unbound = tenant.pending_claim("unbound", "no-such-class")?;
-    let parts = ["UNKNOWN", "no pod uses it", "no-such-class"];
-    laptop.await_verdict("unused_claim", &["judged/unbound"], &parts)?;
-    let unplaced = tenant.pod("unplaced", &[&unbound])?;
-    let parts = ["UNKNOWN", "FailedScheduling", "is not bound", "no-such-class"];
+    rig.add_class("judged.example.org", "WaitForFirstConsumer")?;
+    let unbound = tenant.pending_claim("unbound", "judged.example.org")?;
+    laptop.await_verdict("unused_claim", &["judged/unbound"], &["UNKNOWN", "no pod uses it"])?;
+    // A pod that waits for CPU is none of ours.
+    let mut spec = Tenant::pod_spec(&[&unbound]);
+    spec["containers"][0]["resources"] = json!({"requests": {"cpu": "999"}});
+    let unplaced = tenant.pod_from("unplaced", spec)?;
+    let parts = ["UNKNOWN", "FailedScheduling", "Insufficient cpu", "is not bound"];
     laptop.await_verdict("unplaced_pod", &["judged/unplaced"], &parts)?;
 
     let broken = tenant.claim(PLAIN, rig.unformatted_volume("judged")?)?;
@@ -89,5 +94,6 @@ pub fn each_state_of_a_workload_gets_its_verdict(rig: &Rig) -> Result<()> {
     cluster.await_running(&pod)?;
     // The lab's agent is in no pod, so it has no log that shows its check.
     laptop.await_verdict("running_pod", &["judged/app"], &["UNKNOWN", "could not be checked"])?;
+    rig.checks.ensure_silent(|event| event.volume.namespace == tenant.namespace)?;
     [unplaced, pod].iter().try_for_each(|pod| cluster.remove(pod))
 }

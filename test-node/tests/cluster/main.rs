@@ -46,7 +46,6 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &founding::azure_blank_disk_mounted_read_only,
                 &founding::azure_disk_partitioned_by_hand,
                 &founding::spectrum_scale_driver_not_on_the_node,
-                &founding::fsx_provisioner_silent,
                 &registration::a_socket_that_was_never_registered,
                 &registration::a_registration_that_kubelet_refused,
                 &attachments::an_attachment_that_is_never_answered,
@@ -81,7 +80,6 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &advice::pods::a_pod_whose_volume_metadata_is_gone_is_let_go,
                 &advice::pods::a_workload_gets_a_policy_for_fs_group,
                 &advice::claims::a_claim_gets_another_data_source,
-                &advice::claims::a_claim_gets_a_corrected_class,
                 &advice::claims::a_silent_provisioners_log_is_read,
                 &advice::claims::a_resizer_is_brought_to_work,
                 &tenants::events_hold_no_output_of_helpers,
@@ -108,6 +106,45 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
 }
 
 #[test]
+fn a_volumes_whole_life_is_explained() -> Result<()> {
+    use advice::{claims, controllers, ends, scheduling, starts};
+    play(
+        TEST_NODE,
+        |lab| Rig::start(lab, IMPATIENT),
+        &[
+            &[
+                &controllers::fsx_provisioner_is_too_old_and_only_logs_it,
+                &controllers::a_provisioner_that_may_not_list_pvs_gets_the_right,
+                &controllers::a_plugin_whose_image_is_not_pulled_gets_another,
+                &controllers::a_plugin_that_crashes_is_quoted_without_its_key,
+                &controllers::a_controller_without_a_leader_or_a_pod_is_brought_back,
+                &controllers::a_sidecar_that_hangs_is_restarted,
+                &controllers::a_controller_gets_the_sidecar_that_it_lacks,
+                &controllers::a_controllers_errors_get_the_causes_of_a_nodes,
+                &controllers::an_attachment_waits_for_a_controller_that_is_down,
+                &controllers::a_create_volume_that_an_agent_sees_is_the_claims_incident,
+                &ends::what_holds_a_claim_a_pv_a_pod_and_a_namespace_is_named,
+                &ends::a_volume_that_cannot_be_deleted_is_freed,
+                &ends::a_snapshot_that_fails_holds_up_its_restore,
+                &ends::a_lost_node_is_one_incident_and_is_put_out_of_service,
+                &scheduling::a_claim_gets_a_class_that_exists,
+                &scheduling::a_claim_that_was_made_again_gets_its_released_pv,
+                &scheduling::a_pod_gets_the_claim_that_it_names,
+                &scheduling::a_volume_in_a_zone_without_a_node_gets_one,
+                &scheduling::a_pod_that_finds_no_slot_gets_a_node,
+                &scheduling::a_claim_for_one_pod_is_given_up,
+                &scheduling::a_volume_on_another_node_is_named_with_its_pod_or_with_none,
+                &starts::a_subpath_that_cannot_be_made_is_corrected,
+                &starts::a_container_that_cannot_write_gets_an_fs_group,
+                &starts::with_no_agent_a_pod_that_waits_on_its_node_is_explained,
+                &claims::a_claim_gets_a_corrected_class,
+            ],
+            &[&rights::requests_stay_within_the_rights_and_the_node],
+        ],
+    )
+}
+
+#[test]
 fn a_healthy_cluster_raises_nothing() -> Result<()> {
     play(
         TEST_NODE,
@@ -115,7 +152,10 @@ fn a_healthy_cluster_raises_nothing() -> Result<()> {
         &[
             &[&healthy::twenty_pods_start_and_stop],
             // Not beside those, which could keep kubelet from restarting it in good time.
-            &[&healthy::a_plugin_restarts_in_good_time],
+            &[
+                &healthy::a_plugin_restarts_in_good_time,
+                &healthy::a_volume_lives_through_a_rollout_and_goes_with_its_namespace,
+            ],
             &[&draining::drain_check_lists_what_remains_and_waits_for_it],
             &[&draining::drain_check_says_when_it_cannot_tell],
             &[&connecting::with_a_version_1_certificate],

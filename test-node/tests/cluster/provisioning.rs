@@ -2,21 +2,19 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use test_node::cluster::controller::sidecar_image;
 use test_node::cluster::{Object, Tenant};
 use test_node::lab::image::IMAGE;
 
 use crate::rig::{PLAIN, Rig};
 
-pub const SIDECAR_IMAGE: &str = "localhost/csi-provisioner:v1.3.0";
-
 /// A class, and a controller pod that holds the provisioner's lease and does nothing. Gives the pod.
 pub fn deploy_idle_provisioner(rig: &Rig, provisioner: &str) -> Result<Object> {
     let lease = provisioner.replace('.', "-");
     rig.add_class(provisioner, "Immediate")?;
-    rig.cluster.tag_image(IMAGE, SIDECAR_IMAGE)?;
     let operator = rig.cluster.tenant(&lease)?;
     let mut spec = Tenant::pod_spec(&[]);
-    spec["containers"] = json!([{"name": "plugin", "image": IMAGE}, {"name": "csi-provisioner", "image": SIDECAR_IMAGE}]);
+    spec["containers"] = json!([{"name": "plugin", "image": IMAGE}, {"name": "csi-provisioner", "image": sidecar_image("provisioner")}]);
     let pod = operator.pod_from(&format!("{lease}-controller-0"), spec)?;
     let holder = json!({"spec": {"holderIdentity": pod.object.name, "leaseDurationSeconds": 15}});
     operator.create("coordination.k8s.io/v1", "Lease", &lease, holder)?;
@@ -25,7 +23,7 @@ pub fn deploy_idle_provisioner(rig: &Rig, provisioner: &str) -> Result<Object> {
 }
 
 pub fn a_provisioner_that_fails(rig: &Rig) -> Result<()> {
-    let (api, provisioner, complaint) = (&rig.cluster.api, "full.example.org", "the pool is full");
+    let (api, provisioner, complaint) = (&rig.cluster.api, "full.example.org", "the array said no");
     let controller = deploy_idle_provisioner(rig, provisioner)?;
     let tenant = rig.cluster.tenant("over-quota")?;
     let claim = tenant.pending_claim("archive", provisioner)?;

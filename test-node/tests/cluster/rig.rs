@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 use test_node::agent::{Mountscope, SharedAgent};
-use test_node::cluster::{Claim, Cluster, CsiDriver, NODE, Pod, Rights};
+use test_node::cluster::{Claim, Cluster, CsiDriver, NODE, Pod, Rights, Sidecars};
 use test_node::kubelet::Volume;
 use test_node::lab::Lab;
 use test_node::node::Image;
@@ -31,6 +31,8 @@ pub const PATIENT: Duration = Duration::from_secs(30);
 pub const MARGIN: Duration = Duration::from_secs(3);
 
 pub struct Rig {
+    /// First, so that they stop before the cluster does.
+    _sidecars: Sidecars,
     pub cluster: Cluster,
     pub mountscope: Mountscope,
     pub agent: SharedAgent,
@@ -48,7 +50,9 @@ impl Rig {
     pub fn start(lab: &Lab, stall_after: Duration) -> Result<Self> {
         let mountscope = Mountscope::locate(&lab.node, None)?;
         let cluster = Cluster::start(lab)?;
+        cluster.add_sidecar_images()?;
         let rig = Self {
+            _sidecars: Sidecars::start(&cluster),
             mountscope,
             agent: SharedAgent::default(),
             checks: SharedAgent::default(),
@@ -124,8 +128,9 @@ impl Rig {
         self.workload(namespace, driver, self.blank_volume(namespace)?)
     }
 
-    /// A StorageClass that has its provisioner's name.
+    /// A StorageClass that has its driver's name. That driver's controller is outside the cluster.
     pub fn add_class(&self, provisioner: &str, binding_mode: &str) -> Result<()> {
+        CsiDriver::new(provisioner).declare(&self.cluster)?;
         self.cluster.api.create(&json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",

@@ -15,7 +15,9 @@ pub fn requests_stay_within_the_rights_and_the_node(rig: &Rig) -> Result<()> {
         for request in requests {
             // The rights allow no Secret and no write but an Event and a snapshot, so even a try shows here.
             // A namespace that is being deleted refuses everyone.
-            let is_terminating = request.uri.contains("/namespaces/ending/events");
+            let is_terminating = ["ending", "held"]
+                .iter()
+                .any(|name| request.uri.contains(&format!("/namespaces/{name}/events")));
             ensure!(request.code != 403 || is_terminating, "{account} was refused: {request:?}");
             ensure!(account != AGENT_ACCOUNT || is_narrow(&request), "too wide: {request:?}");
         }

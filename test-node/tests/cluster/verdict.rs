@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use heck::ToUpperCamelCase;
 use serde_json::Value;
 use test_node::agent::{Event, SharedAgent};
-use test_node::cluster::{Claim, NODE, Object, Pod};
+use test_node::cluster::{Claim, CsiDriver, NODE, Object, Pod};
 use test_node::lab::eventually;
 use test_node::lab::http::text;
 
-use crate::rig::Rig;
+use crate::rig::{ATTACHING, PLAIN, Rig};
 
 pub const RESOLVED: &str = "MountscopeResolved";
 const LONGEST_MESSAGE: usize = 1024;
@@ -40,6 +40,10 @@ impl Rig {
                 && (&volume.driver, &volume.id) == (&claim.driver, &claim.volume.id),
             "wrong names in {line}"
         );
+        let is_called =
+            incident.event.call.is_some() && [PLAIN, ATTACHING].contains(&&*claim.driver);
+        let plugin = CsiDriver::new(&claim.driver).pod().full_name();
+        ensure!(!is_called || incident.event.plugin_pod == plugin, "no {plugin} in {line}");
         await_explanation(|| self.explain(&claim.object.full_name()), cause, &[])?;
         Ok(incident)
     }

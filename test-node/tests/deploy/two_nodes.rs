@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -78,11 +79,7 @@ pub fn the_agents_start_only_once_the_chart_has_its_quota(rig: &TwoNodes) -> Res
     helm(&rig.cluster, &["install", NAMESPACE, &format!("{DEPLOY}/chart"), &values])?;
     rig.await_refusal("insufficient quota")?;
 
-    // Only `cluster` knows which node has a volume, so it must outlast the node that is lost.
-    let host = "kubernetes\\.io/hostname";
-    rig.upgrade(&format!(
-        "resourceQuota.enabled=true,commonLabels.team=storage,cluster.nodeSelector.{host}={NODE}"
-    ))?;
+    rig.upgrade("resourceQuota.enabled=true,commonLabels.team=storage")?;
     let (has_passed, said) = rig.helm_test()?;
     ensure!(has_passed && said.contains(BOTH_READY), "{said}");
     ensure!(said.contains("no Prometheus object"), "{said}");
@@ -122,9 +119,12 @@ pub fn a_healthy_move_is_quiet(rig: &TwoNodes) -> Result<()> {
 pub fn a_volume_on_a_lost_node_is_named_on_the_new_one(rig: &TwoNodes) -> Result<()> {
     let (cluster, viewer, tenant) = (&rig.cluster, &rig.viewer, rig.cluster.tenant("stranded")?);
     // Not from the start, because a healthy move can take longer than this.
-    rig.upgrade("cluster.stallAfter=5s")?;
+    // Meanwhile its pod can only go to the node that will be lost.
+    cluster.kubectl(&["cordon", NODE])?;
+    rig.upgrade("cluster.stallAfter=10s")?;
     let checks = "deployment/mountscope-cluster";
     cluster.kubectl(&["rollout", "status", "-n", NAMESPACE, checks, "--timeout=2m"])?;
+    cluster.kubectl(&["uncordon", NODE])?;
     let claim = tenant.claim(DRIVER, blank_volume(cluster, "stranded")?)?;
     let blank = tenant.claim(DRIVER, blank_volume(cluster, "blank")?.flag("ro"))?;
     let old = rig.attached_pod(&tenant, "old", SECOND_NODE, &claim)?;
@@ -136,9 +136,20 @@ pub fn a_volume_on_a_lost_node_is_named_on_the_new_one(rig: &TwoNodes) -> Result
     )?;
 
     drop(rig.second.lock().unwrap().take().context("it is lost already")?);
+    let node = Object::new("v1", "Node", "", SECOND_NODE);
+    cluster.api.await_state(&node, "silent", |node| {
+        node["status"]["conditions"].to_string().contains("NodeStatusUnknown")
+    })?;
+    let not_ready = Instant::now();
+    viewer.expect("mountscope incidents", &["node_lost"])?;
+    eprintln!("node_lost was listed {:.0?} after NotReady", not_ready.elapsed());
+    viewer.expect(
+        "mountscope explain stranded/old",
+        &["node_lost", "powered off", "out-of-service"],
+    )?;
     cluster.api.force_delete(&old.object)?;
     let new = tenant.pod("new", &[&claim.object])?;
-    viewer.expect("mountscope explain stranded/new", &["attach_stalled", SECOND_NODE])?;
+    viewer.expect("mountscope explain stranded/new", &["node_lost", SECOND_NODE])?;
     let waiting = format!("pod/new {NODE} stalled attach_stalled");
     viewer.expect(
         "mountscope incidents",
@@ -156,7 +167,7 @@ pub fn a_volume_on_a_lost_node_is_named_on_the_new_one(rig: &TwoNodes) -> Result
     [&claim, &blank]
         .into_iter()
         .try_for_each(|own| cluster.attachment(own, SECOND_NODE).await_deletion())?;
-    cluster.api.delete(&Object::new("v1", "Node", "", SECOND_NODE))?;
+    cluster.api.delete(&node)?;
     viewer.expect("mountscope incidents", &[&waiting, "attachment_orphaned"])?;
     [&claim, &blank]
         .into_iter()
@@ -185,11 +196,9 @@ pub fn a_viewer_finds_an_installation_in_another_namespace(rig: &TwoNodes) -> Re
         "--set=image.repository={REPOSITORY},agent.nodeSelector.no=node,cluster.stallAfter=1s"
     );
     helm(cluster, &["install", "second", &chart, &values, "--namespace=elsewhere"])?;
-    let claim = cluster.tenant("far")?.pending_claim("data", "no-such-class")?;
-    let asked = json!({"volume.kubernetes.io/storage-provisioner": "absent.example.org"});
-    cluster.api.patch(&claim, &json!({"metadata": {"annotations": asked}}))?;
+    cluster.tenant("far")?.pending_claim("data", "no-such-class")?;
     helm(cluster, &["uninstall", NAMESPACE])?;
-    rig.viewer.expect("mountscope incidents", &["pvc/data", "provisioning_stalled"])?;
+    rig.viewer.expect("mountscope incidents", &["pvc/data", "class_missing"])?;
     // Each snapshot has gone with its pod.
     let left = ["get", "configmaps", "-n", NAMESPACE, "-l", "app.kubernetes.io/component=snapshot"];
     eventually::holds("the snapshots to go", || Ok(cluster.kubectl(&left)?.is_empty()))

@@ -163,7 +163,7 @@ pub fn a_claim_that_nobody_provisions_alerts(rig: &Rig) -> Result<()> {
     }))?;
     let claim = cluster.tenant("hopeful")?.pending_claim("scratch", provisioner)?;
     let ticket = json!({"alertname": "MountscopeVolumeStuck", "workload_pvc": claim.name});
-    follow_the_advice(rig, &ticket, "provisioning_stalled")?;
+    follow_the_advice(rig, &ticket, "driver_missing")?;
 
     cluster.api.delete(&claim)?;
     prometheus.await_no_alert(&json!({"driver": provisioner}))

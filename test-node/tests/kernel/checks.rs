@@ -319,3 +319,63 @@ fn a_task_that_hangs_is_found_though_the_kernel_warns_of_none() {
         rig.assert_resolved(&incident?, "cleared")
     });
 }
+
+fn await_lack(rig: &Rig, volume: &Volume, check: &str) -> Result<()> {
+    test_node::wait::until(&format!("the check {check} not to pass"), || {
+        let events = rig.explain(&volume.id)?;
+        let lacks =
+            |event: &Event| event.checks.iter().any(|it| it.name == check && it.result != "passed");
+        Ok(events.iter().any(lacks)
+            && events.iter().all(|event| event.kind != "healthy" || event.checks.is_empty()))
+    })
+}
+
+#[test]
+fn a_mount_that_is_changed_by_hand_is_no_longer_healthy() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        for (name, command, check) in [
+            ("read-only", "mount -o remount,ro $STAGING", "writable"),
+            ("covered", "mount -t tmpfs none $TARGET", "mounted"),
+            ("unmounted", "umount $TARGET", "mounted"),
+        ] {
+            let volume = blank_volume(node, name)?;
+            rig.kubelet.mount(&volume)?;
+            rig.await_verdict(&volume, "healthy")?;
+            let (staging, target) =
+                (rig.kubelet.staging_path(&volume), rig.kubelet.target_path(&volume));
+            run(Command::new("sh")
+                .args(["-c", command])
+                .env("STAGING", staging)
+                .env("TARGET", target))?;
+            await_lack(&rig, &volume, check)?;
+            if name == "unmounted" {
+                rig.assert_quiet()?;
+                let container = workload(node, &rig, &volume)?;
+                assert_summary_names_sleeper(
+                    &rig.first_event(&volume, "failed", "mount_missing")?,
+                    &container,
+                );
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bind_of_a_directory_that_has_been_deleted_is_stale_mount() {
+    isolated(|node| {
+        let mut rig = Rig::start(node)?;
+        let directory = Path::new(SHARED).join("pool");
+        fs::create_dir(&directory)?;
+        let volume = bound_volume("deleted", &text(&directory))?;
+        rig.kubelet.mount(&volume)?;
+        rig.await_verdict(&volume, "healthy")?;
+        rig.restart_agent(|_| Ok(fs::remove_dir(&directory)?))?;
+        assert_summary_names(
+            &rig.first_event(&volume, "failed", "stale_mount")?,
+            "has been deleted",
+        );
+        Ok(())
+    });
+}

@@ -1,5 +1,5 @@
 //! The mount is there, and dead. Its FUSE daemon has exited, a step or a reply shows ENOTCONN or ESTALE, Ceph has evicted the
-//! client, or a share was mounted in the network namespace of a plugin's pod that has been replaced. When the dead file is outside
+//! client, the directory that it binds has been deleted, or a share was mounted in the network namespace of a plugin's pod that has been replaced. When the dead file is outside
 //! the volume's directories, the mount is usually one that the plugin keeps for itself.
 //!
 //! - **Confirm:** `timeout 5 stat PATH` says that the endpoint is not connected, or that the handle is
@@ -30,6 +30,7 @@ pub const CAUSE: Definition = Definition {
         rule(Test::Failed(stage_is_dead)),
         rule(Test::Succeeded(dead_after_reply)).needs(daemons),
         rule(Test::Succeeded(unmounted_by_its_daemon)),
+        rule(Test::Succeeded(binds_what_is_deleted)),
         rule(Test::InUse(network_gone)),
         rule(Test::InUse(stale_mount_in_use))
             .ruled_out_by(&[Cause::DeviceMissing, Cause::FilesystemAborted]),
@@ -234,6 +235,25 @@ fn dead_after_reply(case: &Case) -> Option<Finding> {
     }
     let is_sure = has_no_daemon && case.facts.daemons.is_some();
     Some(dead_mount(case, case.path()).detail(symptom).confirmed_if(is_sure))
+}
+
+fn binds_what_is_deleted(case: &Case) -> Option<Finding> {
+    let top = callers_mounts(case)?.iter().rfind(|mount| mount.below.is_empty())?;
+    let finding = Finding::confirmed(
+        format!(
+            "The mount of {} is dead: the directory that it binds has been deleted.",
+            case.path()
+        ),
+        remedy![
+            inspect(
+                "Find what deleted it, and stop that. The files that it had have gone with it."
+            ),
+            change("Restore the directory at the storage, from a backup if it had data."),
+            remount(),
+        ],
+    );
+    (top.is_deleted && !case.request.block && case.operation.kind == OperationKind::Publish)
+        .then_some(finding)
 }
 
 /// libfuse unmounts when its daemon is told to stop, which does not reach a container's own bind.

@@ -4,7 +4,8 @@
 //! - **Confirm:** The holders in the summary, which tenants do not see, and `findmnt -R PATH`. Do not go by `fuser -m` or
 //!   `lsof`: they list every user of the filesystem, healthy pods too.
 //! - **Fix:** Have the owners of those processes, and of no others, close their files or stop them.
-//!   [Unmount](#unmounting-manually) what is left below the path, the deepest first. The next attempt succeeds.
+//!   [Unmount](#unmounting-manually) what is left below the path, unless those mounts are nested: an unmount within a
+//!   recursive bind propagates to the original. The next attempt succeeds.
 
 use crate::causes::prelude::*;
 use crate::causes::shared::advice::{show_mounts, unmount_by_hand};
@@ -23,6 +24,12 @@ pub const CAUSE: Definition = Definition {
 
 /// The next attempt gives the steps for the rest.
 const MAX_UNMOUNTS: usize = 3;
+
+fn is_nested(points: &[String]) -> bool {
+    let is_in_another =
+        |point: &String| points.iter().any(|outer| outer != point && is_at_or_below(point, outer));
+    points.iter().any(is_in_another)
+}
 
 fn target_busy(case: &Case) -> Option<Finding> {
     let is_busy = |fault: &&Step| {
@@ -47,6 +54,13 @@ fn target_busy(case: &Case) -> Option<Finding> {
             )),
             change(
                 "Have its owner release it. Do not unmount lazily: the device would stay in use."
+            ),
+        ],
+        ([], _) if is_nested(&below) => remedy![
+            show_mounts(&format!("{NOT_BY_FUSER} Find out what made the mounts below it."), &path),
+            change(
+                "Have that remove them. They are nested, as after a recursive bind, so unmounting \
+                 one can unmount the original too, which may be another workload's volume."
             ),
         ],
         ([], _) => {

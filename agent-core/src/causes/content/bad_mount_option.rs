@@ -65,18 +65,26 @@ fn disputed(case: &Case) -> Option<Finding> {
     Some(finding(case, fault, Some(option), Some(said)))
 }
 
+fn is_notice(line: &str) -> bool {
+    ["deprecated", "will be removed", "EXPERIMENTAL"].iter().any(|words| line.contains(words))
+}
+
 /// Filesystems word their other objections freely, but name the option in them. Returns the option
 /// and a sentence that quotes the objection.
 fn objection<'a>(case: &Case<'a>, fault: &Step) -> Option<(&'a str, String)> {
     let names = option_names(case);
     if case.failed_with(&[Errno::EINVAL]) {
-        for name in names.iter().copied().filter(|name| name.len() >= 3) {
-            if let Some(line) = case.lines.iter().find(|line| mentions(&line.evidence.text, name)) {
+        let names = || names.iter().copied().filter(|name| name.len() >= 3);
+        // Notices about other options come first, and the objection ends the mount.
+        for line in case.lines.iter().rev().filter(|line| !is_notice(&line.evidence.text)) {
+            if let Some(name) = names().find(|name| mentions(&line.evidence.text, name)) {
                 return Some((name, logged(line)));
             }
-            if fault.output.about(Sign::BadOption).any(|option| option == name) {
-                return Some((name, case.telling_line().unwrap_or_default()));
-            }
+        }
+        if let Some(name) =
+            names().find(|name| fault.output.about(Sign::BadOption).any(|it| it == *name))
+        {
+            return Some((name, case.telling_line().unwrap_or_default()));
         }
     }
     // mount.nfs says this of a version that it does not know, and makes no syscall.

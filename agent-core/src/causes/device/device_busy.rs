@@ -17,7 +17,11 @@ use crate::evidence::tools::Tool;
 use crate::input::facts::Block;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(still_open)), rule(Test::Failed(device_busy)).needs(users)],
+    rules: &[
+        rule(Test::Failed(still_open)),
+        // ext4 gives EBUSY for a filesystem that another node has mounted.
+        rule(Test::Failed(device_busy)).needs(users).doubted_by(&[Cause::VolumeLockedElsewhere]),
+    ],
     yields_to: &[Cause::DeviceIoError],
     can_be_taught: true,
     ..DEFAULT

@@ -5,9 +5,15 @@
 //! - **Fix:** Make sure that the other client is shut down or fenced, and only then break its lock.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::controller::STALLS;
+use crate::causes::shared::failure::Failure;
+use crate::csi::OperationKind;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(volume_locked_elsewhere))],
+    rules: &[
+        rule(Test::Failed(volume_locked_elsewhere)),
+        rule(Test::Failure(in_controller)).rules_out(STALLS),
+    ],
     yields_to: &[Cause::DeviceMissing],
     can_be_taught: true,
     ..DEFAULT
@@ -34,6 +40,21 @@ fn volume_locked_elsewhere(case: &Case) -> Option<Finding> {
         ],
     );
     Some(finding.detail(said))
+}
+
+fn in_controller(failure: &Failure) -> Option<Finding> {
+    let steps = remedy![
+        inspect("Find the machine that has the volume, with the backend's own tool."),
+        change(
+            "Make sure that it is shut down or fenced before you detach the volume there. Two writers corrupt the filesystem."
+        ),
+    ];
+    let finding = failure.finding(
+        |error| error.has(Sign::LockedElsewhere),
+        "The backend says that another machine has the volume.",
+        steps,
+    );
+    finding.filter(|_| failure.operation == OperationKind::Attach)
 }
 
 #[cfg(feature = "scripted")]

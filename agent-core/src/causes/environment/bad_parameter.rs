@@ -7,11 +7,17 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::advice::SPARE_THE_SECRET;
+use crate::causes::shared::claims::correct_class;
+use crate::causes::shared::controller::STALLS;
+use crate::causes::shared::failure::{Failure, has_code};
+use crate::csi::OperationKind;
 use crate::csi::{Code, Outcome};
+use crate::evidence::Evidence;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
         rule(Test::Failed(empty_device_path)),
+        rule(Test::Failure(in_controller)).rules_out(STALLS),
         rule(Test::Failed(bad_parameter)).doubted_by(&[Cause::FilesystemMismatch]),
     ],
     yields_to: &[Cause::DaemonFailed],
@@ -67,6 +73,25 @@ fn bad_parameter(case: &Case) -> Option<Finding> {
     };
     said.filter(|_| case.fault.is_none())
         .map(|said| finding.detail(said).only_possible_if(is_loose))
+}
+
+fn in_controller(failure: &Failure) -> Option<Finding> {
+    let is_rejected = |error: &Evidence| {
+        let is_for_new =
+            failure.operation == OperationKind::Provision && error.signs().next().is_none();
+        error.has(Sign::BadParameter)
+            || has_code(error, "OutOfRange")
+            || (is_for_new && has_code(error, "InvalidArgument"))
+    };
+    let fix = change(format!(
+        "Correct the value that the error names: in a Secret, or the size, access mode or volumeMode that is asked for. {SPARE_THE_SECRET}"
+    ));
+    let steps = remedy![fix, (failure.operation == OperationKind::Provision).then(correct_class)];
+    let verdict = format!(
+        "The request to {} is rejected, because a parameter, a size or a secret is missing or invalid.",
+        failure.action()
+    );
+    failure.finding(is_rejected, &verdict, steps)
 }
 
 #[cfg(feature = "scripted")]

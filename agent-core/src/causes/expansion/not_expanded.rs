@@ -1,7 +1,7 @@
 //! NodeExpandVolume returned OK, but the device or the filesystem is smaller than requested. It is a warning if a volume is
 //! mounted at less than an earlier expansion asked for, or than its provisioned claim has.
-//! The agent tolerates a shortfall of
-//! one twelfth, for providers that count in GB rather than GiB, or of 32 MiB for LVM and LUKS metadata.
+//! An expansion may fall short by 1%, or by 32 MiB for LVM and LUKS metadata. A claim's size, and one that a provider has counted
+//! in GB rather than GiB, may by a twelfth.
 //!
 //! - **Confirm:** `lsblk -s DEVICE`; `df -h PATH`.
 //! - **Fix:** The same as for `expand_failed`. Report it to the driver's maintainers.
@@ -35,7 +35,7 @@ fn smaller_than_promised(volume: &InUse) -> Option<Finding> {
     let counted = watched.statistics.as_ref().filter(|(at, _)| Some(*at) > watched.resized);
     let is_short = |total: &u64| is_surely_below(*total, promised);
     let filesystem = counted.map(|(_, statistics)| statistics.total_bytes).filter(is_short);
-    let sizes = Sizes::new(promised, Some(block), filesystem);
+    let sizes = Sizes::promised(promised, block, filesystem);
     let layer = sizes.stuck_layer()?;
     let finding = Finding::confirmed(
         format!(

@@ -42,15 +42,33 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
             "kubelet is waiting for the plugin's NodeGetInfo or for the API server. Check that the \
              registrar's --kubelet-registration-path is the plugin's socket as the node sees it.",
         ),
+        Absence::NotListed if wait.plugin.is_none() => (
+            "its CSINode does not list it".to_owned(),
+            "Make the driver's DaemonSet run on this node: check its node selector and tolerations. If it \
+             is meant for some nodes only, give the workload the same node selector.",
+        ),
+        Absence::NotListed => (
+            "its CSINode does not list it".to_owned(),
+            "Get each container of the driver's pod on this node running, and read its registrar's log.",
+        ),
         Absence::Refused(error) => (
             format!("kubelet refused its registration: \"{}\"", clip(error, QUOTE_BYTES)),
             "Fix the error that kubelet reports; the registrar retries automatically. Usually \
              the plugin's NodeGetInfo call fails, or a topology label conflicts with the node's.",
         ),
     };
+    let plugin = wait.plugin.and_then(|pod| Some((pod, pod.plugin.as_ref()?)));
+    let broken = plugin.and_then(|(_, plugin)| plugin.broken.as_ref());
+    let place = plugin.map(|(pod, _)| {
+        let state = broken.map(|it| {
+            format!(", whose container {}, with the image {}, {}", it.name, it.image, it.state())
+        });
+        format!(" Its pod there is {}/{}{}.", pod.namespace, pod.name, state.unwrap_or_default())
+    });
     let advice = match wait.absence {
+        _ if broken.is_some() => change("Get that container running: correct its image or its settings, or fix what it logged last.").into(),
         // The fix is often a change to the DaemonSet, which restarts the plugin on every node.
-        Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided) => {
+        Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided | Absence::NotListed) => {
             change_plugin(advice)
         }
         _ => change(advice).into(),
@@ -59,7 +77,12 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
         sh!("kubectl get pods -A --field-selector spec.nodeName={}", argument(wait.node, "NODE")),
     );
     Some(Finding::confirmed(
-        format!("The driver {} is not registered on {}: {reason}.", wait.volume.driver, wait.node),
+        format!(
+            "The driver {} is not registered on {}: {reason}.{}",
+            wait.volume.driver,
+            wait.node,
+            place.unwrap_or_default()
+        ),
         remedy![pods, advice],
     ))
 }

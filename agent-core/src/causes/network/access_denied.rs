@@ -7,11 +7,16 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::advice::SPARE_THE_SECRET;
+use crate::causes::shared::controller::STALLS;
+use crate::causes::shared::failure::Failure;
 use crate::causes::shared::network::{is_network_mount, server, the_server};
 use crate::csi::{Code, Outcome};
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::FailedOrHanging(access_denied))],
+    rules: &[
+        rule(Test::FailedOrHanging(access_denied)),
+        rule(Test::Failure(in_controller)).rules_out(STALLS),
+    ],
     yields_to: &[Cause::ShareMissing],
     can_be_taught: true,
     ..DEFAULT
@@ -110,6 +115,19 @@ fn access_denied(case: &Case) -> Option<Finding> {
         ),
     };
     Some(Finding::new(summary, change(advice)).detail(said.or_else(|| case.quoted_error())))
+}
+
+fn in_controller(failure: &Failure) -> Option<Finding> {
+    let fix = change(format!(
+        "Let the identity of the driver's controller {}, by allowing its role the action named in the error. That identity is its \
+         ServiceAccount's or its node's, or is in a Secret: check too that it has not expired. {SPARE_THE_SECRET}",
+        failure.action()
+    ));
+    failure.finding(
+        |error| error.has(Sign::Unauthorized),
+        "The backend refused the credentials of the driver's controller.",
+        fix,
+    )
 }
 
 #[cfg(feature = "scripted")]

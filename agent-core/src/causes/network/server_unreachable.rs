@@ -6,7 +6,9 @@
 //! - **Fix:** Start the server, or fix DNS, routes and firewalls.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::controller::STALLS;
 use crate::causes::shared::daemon::daemon;
+use crate::causes::shared::failure::Failure;
 use crate::causes::shared::network::{is_network_mount, server, the_server};
 use crate::input::facts::{Connection, Outage};
 use crate::words::mentions;
@@ -14,6 +16,7 @@ use crate::words::mentions;
 pub const CAUSE: Definition = Definition {
     rules: &[
         rule(Test::FailedOrHanging(server_unreachable)),
+        rule(Test::Failure(in_controller)).rules_out(STALLS),
         rule(Test::InUse(server_unreachable_in_use)).ruled_out_by(&[
             Cause::DeviceMissing,
             Cause::FilesystemAborted,
@@ -147,6 +150,27 @@ fn server_unreachable_in_use(volume: &InUse) -> Option<Finding> {
         Finding::new(summary, advice)
             .detail(line.map(|trouble| logged(&trouble.first)))
             .confirmed_if(true)
+    })
+}
+
+fn in_controller(failure: &Failure) -> Option<Finding> {
+    let trust = change(
+        "Give the controller the certificate of the backend's authority, or renew the backend's own. Check too that its address has the right name and scheme.",
+    );
+    let reach = change(
+        "Make sure that the backend's API is up, that its name resolves in the controller's pod, and that proxies, network policies and firewalls let that pod through.",
+    );
+    let untrusted = failure.finding(
+        |error| error.has(Sign::Untrusted),
+        "The driver's controller cannot make a TLS connection to its backend.",
+        trust,
+    );
+    untrusted.or_else(|| {
+        failure.finding(
+            |error| error.has(Sign::Unreachable),
+            "The driver's controller cannot reach its backend.",
+            reach,
+        )
     })
 }
 

@@ -5,10 +5,16 @@
 //!   not delete the claim.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::claims::correct_class;
+use crate::causes::shared::controller::STALLS;
+use crate::causes::shared::failure::Failure;
 use crate::csi::OperationKind;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(volume_missing))],
+    rules: &[
+        rule(Test::Failed(volume_missing)),
+        rule(Test::Failure(in_controller)).rules_out(STALLS),
+    ],
     yields_to: &[
         Cause::ShareMissing,
         Cause::AccessDenied,
@@ -45,6 +51,33 @@ fn volume_missing(case: &Case) -> Option<Finding> {
         ],
     );
     Some(finding.detail(said).only_possible_if(is_on_node))
+}
+
+fn in_controller(failure: &Failure) -> Option<Finding> {
+    let (verdict, steps) = match failure.operation {
+        OperationKind::Provision => (
+            "The driver's controller does not find the pool, or the source, for the new volume.",
+            remedy![
+                change(
+                    "If the error names the right pool, create it at the backend and stop here."
+                ),
+                correct_class()
+            ],
+        ),
+        OperationKind::Attach | OperationKind::Expand | OperationKind::Snapshot => (
+            "The driver's controller does not find the volume at the backend.",
+            remedy![
+                inspect(
+                    "Look up the PV's volumeHandle with the backend's own tool, in the account and region that the driver is set up for."
+                ),
+                change(
+                    "If it was deleted, restore it there from a snapshot or a backup. Do not delete the claim."
+                ),
+            ],
+        ),
+        _ => return None,
+    };
+    failure.finding(|error| error.has(Sign::NoSuchVolume), verdict, steps)
 }
 
 #[cfg(feature = "scripted")]

@@ -34,14 +34,15 @@ pub fn show_mounts(text: &str, path: &Argument) -> Inspection {
     inspect(text).run(sh!("grep -F {} /proc/self/mountinfo", path))
 }
 
-/// Takes every mount off the path, the deepest first, and fails if one stays.
+/// Takes every mount off the path, and fails if one stays. It is not recursive: an unmount within a
+/// recursive bind propagates to the original, which may be another volume.
 pub fn unmount_by_hand(path: &Argument) -> Change {
     change(
         "Once no workload uses that path, unmount it manually on the node, without --lazy or \
          --force.",
     )
     .run(sh!(
-        "while findmnt -M {} > /dev/null && umount -R {}; do :; done; ! findmnt -M {}",
+        "while findmnt -M {} > /dev/null && umount {}; do :; done; ! findmnt -M {}",
         path,
         path,
         path

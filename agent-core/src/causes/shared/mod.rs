@@ -2,9 +2,11 @@
 
 pub mod advice;
 pub mod case;
-pub mod cluster;
+pub mod claims;
 pub mod content;
+pub mod controller;
 pub mod daemon;
+pub mod failure;
 pub mod fallback;
 pub mod hang;
 pub mod holders;

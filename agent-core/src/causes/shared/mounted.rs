@@ -34,7 +34,7 @@ pub fn rescue(case: &Case, fix: Remedy) -> Remedy {
         .run(sh!(r#"rescued=$(mktemp -d /var/tmp/rescued.XXXXXX)/files && cp -a {} "$rescued" && echo "$rescued""#, source)),
         prepare: fix,
         check: inspect("Go on only if the copy is whole, and so this prints nothing.")
-            .run(sh!(r#"diff -r --no-dereference {} "$rescued""#, source)),
+            .run(sh!(r#"! LC_ALL=C diff -r --no-dereference {} "$rescued" 2>&1 | grep -vE 'is a (socket|fifo) while file .* is a (socket|fifo)$'"#, source)),
         text: format!("{STOP} What they wrote to the node's disk is then lost, but for your copy."),
         command: None,
         afterwards: remedy![

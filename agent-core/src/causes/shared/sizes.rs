@@ -29,9 +29,14 @@ fn grow_filesystem(fs_type: &str, device: &Argument, path: &Argument) -> Option<
 /// A LUKS header takes 16 MiB, and LVM rounds to its extents.
 const LAYER_BYTES: u64 = 32 << 20;
 
-/// Allows for a provider that counts in GB, and for the metadata of the layers in between.
-fn is_short(bytes: u64, asked: u64, has_layers: bool) -> bool {
-    bytes.saturating_add((asked / 12).max(if has_layers { LAYER_BYTES } else { 0 })) < asked
+const GB: u64 = 1_000_000_000;
+const MB: u64 = 1_000_000;
+
+/// Whether it is what a provider gives that counts in GB or MB.
+fn is_decimal(bytes: u64, asked: u64, has_layers: bool) -> bool {
+    let slack = if has_layers { LAYER_BYTES } else { LAYER_BYTES / 8 };
+    let round = [bytes / GB * GB, bytes.div_ceil(GB).saturating_mul(GB), (asked >> 20) * MB];
+    round.iter().any(|round| round.abs_diff(bytes) <= slack)
 }
 
 /// What was asked for, and what each layer has.
@@ -40,11 +45,18 @@ pub struct Sizes<'a> {
     pub block: Option<&'a Block>,
     /// The most that the filesystem can have.
     filesystem: Option<u64>,
+    /// An expansion can be by less than a provider keeps of a new volume.
+    is_expansion: bool,
 }
 
 impl<'a> Sizes<'a> {
     pub fn new(asked: u64, block: Option<&'a Block>, filesystem: Option<u64>) -> Self {
-        Self { asked, block, filesystem }
+        Self { asked, block, filesystem, is_expansion: true }
+    }
+
+    /// For a size that a claim has.
+    pub fn promised(asked: u64, block: &'a Block, filesystem: Option<u64>) -> Self {
+        Self { asked, block: Some(block), filesystem, is_expansion: false }
     }
 
     pub fn of(case: &Case<'a>) -> Self {
@@ -56,8 +68,14 @@ impl<'a> Sizes<'a> {
         Self::new(case.request.capacity, case.block(), filesystem)
     }
 
+    /// Allows for a provider that counts in GB, and for the metadata of the layers in between.
     pub fn is_short(&self, bytes: u64) -> bool {
-        is_short(bytes, self.asked, self.block.is_some_and(|block| !block.layers.is_empty()))
+        let (asked, has_layers) = (self.asked, self.block.is_some_and(|it| !it.layers.is_empty()));
+        let allowed = match self.is_expansion && !is_decimal(bytes, asked, has_layers) {
+            true => (asked / 100).max(LAYER_BYTES.min(asked / 12)),
+            false => asked / 12,
+        };
+        bytes.saturating_add(allowed.max(if has_layers { LAYER_BYTES } else { 0 })) < asked
     }
 
     fn short_device(&self) -> Option<&'a Block> {

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api;
 use crate::cause::Diagnosis;
 use crate::causes::prelude::*;
-use crate::input::workload::{Inquiry, PodVolume};
+use crate::input::workload::{Attachment, Inquiry, Pod, PodVolume};
 use crate::output::Phase;
 use crate::waits::drivers::Absence;
+use crate::words::Text;
 
 pub const QUOTE_BYTES: usize = 400;
 
@@ -18,6 +21,8 @@ pub struct Wait<'a> {
     pub node: &'a str,
     pub age: Duration,
     pub absence: Option<Absence>,
+    /// The driver's pod on the node.
+    pub plugin: Option<&'a Pod>,
     pub is_staged: bool,
     /// It is, and so are all the pod's other volumes.
     pub is_published: bool,
@@ -33,7 +38,13 @@ impl Wait<'_> {
     /// Where this cause has stopped the volume.
     pub fn phase(&self, cause: Cause) -> Phase {
         let skips_stage = self.is_staged || self.volume.claim.is_empty();
-        about(cause).phase.unwrap_or(if skips_stage { Phase::Publish } else { Phase::Stage })
+        let fails_to_attach =
+            self.inquiry.is_some_and(|it| matches!(it.attachment, Attachment::Failed(_)));
+        about(cause).phase.unwrap_or(match skips_stage {
+            _ if fails_to_attach && !self.is_staged => Phase::Attach,
+            true => Phase::Publish,
+            false => Phase::Stage,
+        })
     }
 }
 
@@ -57,4 +68,50 @@ pub fn posted_earlier(posted: &api::Event) -> Option<Diagnosis> {
         ),
     );
     Some(Diagnosis::new(cause, kind, finding))
+}
+
+/// A container that has crashed on a path in one of its volumes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Denial {
+    pub pod_uid: String,
+    pub container: String,
+    /// It runs again, so its last words are in its previous log.
+    pub has_restarted: bool,
+    pub claim: String,
+    pub mount_path: String,
+    pub line: Text,
+    /// `None` where the image decides.
+    pub user: Option<i64>,
+    pub fs_group: Option<i64>,
+    /// The pod asks for it so.
+    pub is_read_only: bool,
+    /// The CSIDriver's `fsGroupPolicy`, if that could be read.
+    pub policy: Option<String>,
+    /// The PV has an `fsType`, and is not for many nodes.
+    pub is_plain_disk: bool,
+}
+
+impl Denial {
+    /// Whether a line of its container's log says that a path at or below its mount was refused.
+    pub fn is_shown_by(&self, line: &str) -> bool {
+        const REFUSALS: [&str; 6] = [
+            "permission denied",
+            "not permitted",
+            "read-only file system",
+            "eacces",
+            "accessdenied",
+            "not writable",
+        ];
+        let is_name = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
+        let path = self.mount_path.trim_end_matches('/');
+        let is_whole = |(at, _): (usize, &str)| {
+            !line[..at].ends_with(is_name)
+                && !line[at + path.len()..].trim_start_matches('.').starts_with(is_name)
+        };
+        let lower = line.to_ascii_lowercase();
+        !path.is_empty()
+            && REFUSALS.iter().any(|words| lower.contains(words))
+            && line.match_indices(path).any(is_whole)
+    }
 }

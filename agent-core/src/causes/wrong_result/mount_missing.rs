@@ -53,10 +53,12 @@ fn daemon_left_it_bare(case: &Case) -> Option<Finding> {
 
 fn mount_missing(case: &Case) -> Option<Finding> {
     // One that was there and has been unmounted from outside is still the running container's.
-    let was_never_there = case.mount?.seen.is_none() || is_open(case, Cause::MountMissing);
+    let was_there = case.mount?.seen.is_some() || case.mount?.was_unmounted();
+    let is_missed =
+        !was_there || case.facts.bare_bind.is_some() || is_open(case, Cause::MountMissing);
     if case.operation.kind != OperationKind::Publish
         || !is_bare(case, Cause::MountMissing)
-                || !was_never_there
+        || !is_missed
         || (is_open(case, Cause::StaleMount) && case.facts.bare_bind.is_none())
         || case.facts.is_direct_volume
         // It has no data to lose, and some drivers leave one empty on purpose.
@@ -81,8 +83,19 @@ fn mount_missing(case: &Case) -> Option<Finding> {
     if holder.is_none() && case.operation.source == Source::Found {
         return None;
     }
-    let summary = format!("{what}, but nothing is mounted at {}.", case.path());
-    let report = report_to_maintainers("it answers OK without a mount, as some do after a restart");
+    let (summary, report) = match case.mount?.first_seen {
+        Some(_) => (
+            format!(
+                "The volume was unmounted from {} with no call, and a container has started since.",
+                case.path()
+            ),
+            inspect("Find what unmounted it, such as a script that cleans up the node."),
+        ),
+        None => (
+            format!("{what}, but nothing is mounted at {}.", case.path()),
+            report_to_maintainers("it answers OK without a mount, as some do after a restart"),
+        ),
+    };
     let finding = if case.request.read_only {
         Finding::new(
             format!("{summary} The workload reads an empty directory."),

@@ -4,7 +4,7 @@
 mod trouble;
 mod watched;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 pub use self::trouble::{Backlog, NODE, Trouble, Troubles, subjects};
@@ -20,10 +20,14 @@ use crate::words::Text;
 /// Errors that are further apart than this are not one episode.
 const EPISODE: Duration = Duration::from_mins(10);
 
+const MAX_DAMAGED: usize = 256;
+
 #[derive(Default)]
 pub struct Health {
     volumes: BTreeMap<Key, Watched>,
     pub troubles: Troubles,
+    /// Each with its device. Only ext4 keeps a record of damage that outlasts its mount.
+    damaged: VecDeque<(Key, String)>,
     /// When lines of the kernel's log were last overwritten before they were read.
     pub lines_lost: Option<Moment>,
     last_sleepers: Vec<Sleeper>,
@@ -72,6 +76,27 @@ impl Health {
             watched.statistics_failures = Default::default();
             (watched.network, watched.most_bytes) = (None, 0);
         }
+    }
+
+    pub fn note_damage(&mut self, key: &Key) {
+        self.forget_damage(key);
+        let watched = self.get(key).filter(|watched| !watched.mount.fstype.starts_with("ext"));
+        let device =
+            watched.and_then(|watched| Some(format!("/dev/{}", watched.block.as_ref()?.name)));
+        self.damaged.extend(device.map(|device| (key.clone(), device)));
+        self.damaged.drain(..self.damaged.len().saturating_sub(MAX_DAMAGED));
+    }
+
+    pub fn forget_damage(&mut self, key: &Key) {
+        self.damaged.retain(|(volume, _)| volume != key);
+    }
+
+    pub fn note_repair(&mut self, devices: &[String]) {
+        self.damaged.retain(|(_, device)| !devices.contains(device));
+    }
+
+    pub fn was_damaged(&self, key: &Key) -> bool {
+        self.damaged.iter().any(|(volume, _)| volume == key)
     }
 
     pub fn note_network(&mut self, key: &Key, network: u64) {

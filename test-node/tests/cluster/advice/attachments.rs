@@ -11,7 +11,7 @@ use super::{
 use crate::rig::{ATTACHING, Rig};
 
 /// A claim that is attached to the node for one pod, and that pod's successor on the real node.
-fn contested(rig: &Rig, namespace: &str, node: &Object) -> Result<(Claim, Pod, Pod)> {
+pub(super) fn contested(rig: &Rig, namespace: &str, node: &Object) -> Result<(Claim, Pod, Pod)> {
     let (cluster, tenant) = (&rig.cluster, rig.cluster.tenant(namespace)?);
     let claim = tenant.claim(ATTACHING, with_data(rig, namespace)?)?;
     let holder = tenant.pod_on(&node.name, "holder", &[&claim.object])?;
@@ -48,7 +48,9 @@ pub fn a_driver_stops_requiring_attachment(rig: &Rig) -> Result<()> {
 
 pub fn a_node_is_put_out_of_service_and_back(rig: &Rig) -> Result<()> {
     let (cluster, node) = (&rig.cluster, rig.cluster.add_phantom_node("dead-worker")?);
-    let (claim, _, pod) = contested(rig, "stranded", &node)?;
+    let (claim, holder, pod) = contested(rig, "stranded", &node)?;
+    // It stays Terminating, as no kubelet confirms.
+    cluster.api.delete(&holder.object)?;
     rig.expect_on_pod(&pod, &claim, "stalled", "attach_stalled")?.naming(&[&node.name])?;
     incident_of(rig, &pod, "attach_stalled")?.follow("attach_stalled", |reader| {
         // It has no machine.

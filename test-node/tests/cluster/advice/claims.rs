@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use test_node::cluster::Object;
 
-use super::{Administrator, STORAGE, ensure_refused, ensure_whole, read, with_data};
+use super::{
+    Administrator, STORAGE, await_bound, ensure_refused, ensure_whole, read, stuck, with_data,
+};
 use crate::provisioning::deploy_idle_provisioner;
 use crate::rig::{PLAIN, Rig};
 
@@ -36,31 +38,30 @@ pub fn a_claim_gets_another_data_source(rig: &Rig) -> Result<()> {
 }
 
 pub fn a_claim_gets_a_corrected_class(rig: &Rig) -> Result<()> {
-    let shared = rig.cluster.api.create(&json!({
-        "apiVersion": STORAGE,
-        "kind": "StorageClass",
-        "metadata": {"name": "mistyped"},
-        "provisioner": "pools.example.org",
-        "parameters": {"pool": "fsat"},
-    }))?;
-    let tenant = rig.cluster.tenant("reclassed")?;
-    let claim = tenant.pending_claim("data", "mistyped")?;
-    let event = rig.expect_pending(&claim)?.event;
-    ensure_refused(rig, &shared, &json!({"parameters": {"pool": "fast"}}))?;
+    let (right, wrong) = ("pools.example.org", "pols.example.org");
+    let controller = super::controllers::working(rig, right, &["provisioner"])?;
+    let class = json!({"apiVersion": STORAGE, "kind": "StorageClass", "metadata": {"name": "mistyped"}, "provisioner": wrong});
+    let shared = rig.cluster.api.create(&class)?;
+    let claim = rig.cluster.tenant("reclassed")?.pending_claim("data", "mistyped")?;
+    let administrator =
+        stuck(rig, &claim, "driver_missing", &[wrong, "The nearest name is pools.example.org"])?;
+    ensure!(
+        !administrator.event.names(&controller.await_pod(&rig.cluster)?),
+        "{}",
+        administrator.event.line
+    );
+    ensure_refused(rig, &shared, &json!({"provisioner": right}))?;
 
-    Administrator::of_the_cluster(rig, event).follow("provisioning_stalled", |reader| {
-        let changes = [("name: mistyped", "name: corrected"), ("fsat", "fast")];
+    administrator.follow("driver_missing", |reader| {
+        reader.skips("install that driver")?;
+        let changes = [("name: mistyped", "name: corrected"), (wrong, right)];
         reader.edits("a new name", "class.yaml", &changes)?;
         let change = ("storageClassName: mistyped", "storageClassName: corrected");
         reader.edits("set storageClassName", "claim.yaml", &[change])?;
-        reader.runs("Replace the claim")?;
-        tenant.provide(claim.clone(), PLAIN, rig.blank_volume("reclassed")?)
+        reader.runs("Replace the claim")
     })?;
-    let copy = Object::new(STORAGE, "StorageClass", "", "corrected");
-    ensure!(read(rig, &copy)?["parameters"]["pool"] == "fast");
-    ensure!(read(rig, &shared)?["parameters"]["pool"] == "fsat");
-    ensure!(read(rig, &claim)?["spec"]["storageClassName"] == "corrected");
-    Ok(())
+    ensure!(read(rig, &shared)?["provisioner"] == wrong);
+    await_bound(rig, &claim)
 }
 
 pub fn a_silent_provisioners_log_is_read(rig: &Rig) -> Result<()> {
@@ -73,7 +74,9 @@ pub fn a_silent_provisioners_log_is_read(rig: &Rig) -> Result<()> {
         .await_cause("provisioning_stalled", |event| event.volume.namespace == tenant.namespace)?;
     Administrator::of_the_cluster(rig, event).follow("provisioning_stalled", |reader| {
         reader.runs("Read the sidecar's log")?;
-        tenant.provide(claim, PLAIN, rig.blank_volume("unprovided")?).map(drop)
+        reader.does("Fix what", || {
+            tenant.provide(claim, PLAIN, rig.blank_volume("unprovided")?).map(drop)
+        })
     })
 }
 
@@ -91,7 +94,7 @@ pub fn a_resizer_is_brought_to_work(rig: &Rig) -> Result<()> {
     let event =
         rig.checks.await_cause("resize_stalled", |event| event.volume.pv == claim.volume.pv)?;
     Administrator::of_the_cluster(rig, event).follow("resize_stalled", |reader| {
-        reader.does("stays usable", || api.patch_status(&claim.object, &json!({"capacity": size})))
+        reader.does("Fix what", || api.patch_status(&claim.object, &json!({"capacity": size})))
     })?;
     ensure_whole(rig, &pod, &claim)
 }

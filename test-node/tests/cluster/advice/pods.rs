@@ -91,7 +91,7 @@ pub fn a_workload_gets_a_policy_for_fs_group(rig: &Rig) -> Result<()> {
     for (kind, name) in [("Deployment", "deployment/db"), ("StatefulSet", "statefulset/db")] {
         let workload = tenant.create("apps/v1", kind, "db", json!({"spec": spec}))?;
         let (event, variables) = (event.clone(), &[("WORKLOAD", name)]);
-        Administrator { rig, reporter: &rig.agent, event, variables }.reader()?.finish()?;
+        Administrator { rig, reporter: Some(&rig.agent), event, variables }.reader()?.finish()?;
         let context = &read(rig, &workload)?["spec"]["template"]["spec"]["securityContext"];
         ensure!(context["fsGroupChangePolicy"] == "OnRootMismatch", "{context}");
     }

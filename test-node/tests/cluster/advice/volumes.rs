@@ -21,7 +21,7 @@ pub fn a_recreated_pv_goes_to_its_claim_and_not_to_a_rival(rig: &Rig) -> Result<
     let event = rig.expect_on_pod(&pod, &claim, "failed", "filesystem_mismatch")?.event;
 
     // The line that the agent wrote, which must have the names too.
-    let administrator = Administrator { rig, reporter: &rig.agent, event, variables: &[] };
+    let administrator = Administrator { rig, reporter: Some(&rig.agent), event, variables: &[] };
     let pod = administrator.follow("filesystem_mismatch", |reader| {
         ensure_shows(&reader.runs("See what is on it")?, "ext4")?;
         reader.does("Stop the claim's pods", || cluster.remove(&pod))?;

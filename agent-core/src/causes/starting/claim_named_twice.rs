@@ -9,7 +9,7 @@ use crate::output::Phase;
 
 pub const CAUSE: Definition = Definition {
     rules: &[rule(Test::Wait(claim_named_twice))],
-    is_quiet: true,
+    is_ticket: true,
     phase: Some(Phase::Publish),
     ..DEFAULT
 };
@@ -19,8 +19,7 @@ fn claim_named_twice(wait: &Wait) -> Option<Finding> {
         return None;
     }
     let finding = Finding::confirmed(
-        "The volume is mounted, but the pod names its claim in two volumes. kubelet mounts a claim \
-         once, and keeps waiting for the other.",
+        "The pod names its claim in two volumes. kubelet mounts a claim once, and keeps waiting for the other.",
         remedy![
             inspect("Find the two volumes.").run(sh!(
                 "kubectl get pod -n {} {} -o jsonpath='{{.spec.volumes}}'",

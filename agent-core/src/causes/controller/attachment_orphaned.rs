@@ -5,30 +5,29 @@
 //!   remove its finalizer only if that hangs. Use `drain-check` before deleting nodes.
 
 use crate::causes::prelude::*;
-use crate::causes::shared::cluster::StuckAttachment;
+use crate::causes::shared::controller::blocks;
+use crate::cluster::{Goal, Progress};
 
-pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Attachment(orphaned))],
-    reporter: Reporter::Cluster,
-    ..DEFAULT
-};
+pub const CAUSE: Definition =
+    Definition { rules: &[rule(Test::Stuck(orphaned))], reporter: Reporter::Cluster, ..DEFAULT };
 
-fn orphaned(attachment: &StuckAttachment) -> Option<Finding> {
-    if !attachment.is_orphan {
-        return None;
-    }
-    let summary = format!(
-        "{} is still attached to {}, a node that no longer exists.{}",
-        attachment.pv,
-        attachment.node,
-        attachment.consequences()
+fn orphaned(stuck: &Examined) -> Option<Finding> {
+    let task = stuck.task()?;
+    let Goal::Detach { node, is_orphan: true, blocked } = &task.goal else { return None };
+    let mut summary = format!(
+        "{} is still attached to {node}, a node that no longer exists.{}",
+        stuck.key.volume,
+        blocks(blocked)
     );
-    let name = argument(attachment.name, "ATTACHMENT");
+    if let Progress::Failing(error) = &task.progress {
+        summary += &format!(" {}", quote("The attacher said", error));
+    }
+    let name = argument(&stuck.object().name, "ATTACHMENT");
     let advice = Irreversible {
         protect: change("Make sure at the storage provider that the machine is gone and the volume is detached."),
         prepare: Remedy::default(),
         check: inspect("Go on only if this prints nothing.")
-            .run(sh!("kubectl get node {} --ignore-not-found", argument(attachment.node, "NODE"))),
+            .run(sh!("kubectl get node {} --ignore-not-found", argument(node, "NODE"))),
         text: "Delete the VolumeAttachment.".into(),
         command: Some(sh!("kubectl delete volumeattachment {} --wait=false", name)),
         afterwards: remedy![
@@ -46,7 +45,10 @@ pub mod example {
     use crate::scripted::prelude::*;
 
     pub fn play(node: &mut Node, hit: bool) -> Option<Cause> {
-        node.judge(Subject::Attachment(&StuckAttachment { is_orphan: hit, ..ATTACHMENT }));
+        node.judge_task(
+            Goal::Detach { node: "n2".into(), is_orphan: hit, blocked: Vec::new() },
+            |_| {},
+        );
         Some(DetachStalled)
     }
 }

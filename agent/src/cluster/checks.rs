@@ -1,18 +1,15 @@
 //! `mountscope cluster`: gives the engine a view of the API, and does what the engine asks.
 
-mod answers;
-mod objects;
-
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::core::PartialObjectMeta;
-use kube::{Api, Resource, ResourceExt};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass, VolumeAttachment};
+use kube::api::DynamicObject;
+use kube::{Api, Resource};
 use mountscope_core::engine::Engine;
-use mountscope_core::input::cluster::{ClusterView, Table};
+use mountscope_core::input::cluster::{ClusterView, Question, Table};
 use mountscope_core::input::observation::{Observation, Stamped};
 use mountscope_core::output::Output;
 use mountscope_core::time::Moment;
@@ -21,10 +18,12 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
-pub use self::answers::names_of_pv;
 use super::client::Kubernetes;
+use super::details::Fetcher;
 use super::posted::Note;
 use super::poster::Poster;
+use super::reduce::drivers::Census;
+use super::reduce::{self, Row};
 use super::watch::{Change, Scope, follow};
 use crate::clock::{WallClock, now};
 use crate::report::health::Health;
@@ -33,6 +32,9 @@ use crate::report::{Open, Query, Reporter, State};
 
 /// A step of the clock and an outage of the API are noticed within this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+trait Watched: Row + Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Row + Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
 
 struct Feed {
     engine: Engine,
@@ -57,16 +59,6 @@ pub struct Checks {
     has_changed: Notify,
 }
 
-fn qualified_name(object: &impl ResourceExt) -> String {
-    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
-}
-
-/// An attachment's PV cannot be changed.
-fn pv_and_name(attachment: &VolumeAttachment) -> String {
-    let pv = attachment.spec.source.persistent_volume_name.as_deref().unwrap_or_default();
-    format!("{pv}/{}", attachment.name_any())
-}
-
 impl Checks {
     pub fn start(
         kubernetes: Kubernetes,
@@ -77,45 +69,57 @@ impl Checks {
         health.spawn("API check", kubernetes.clone().keep_checking());
         let feed = Mutex::new(Feed { engine, recorder, clock: WallClock::default() });
         let checks = Arc::new(Self { kubernetes, feed, has_changed: Notify::new() });
-        checks.watch(health, Table::Claims, qualified_name, |name, claim| ClusterView::Claim {
-            name,
-            claim: claim.map(objects::claim),
-        });
-        checks.watch(health, Table::Attachments, pv_and_name, |key, attachment| {
-            let (pv, name) = key.rsplit_once('/').unwrap_or_default();
-            let attachment = attachment.map(objects::attachment);
-            ClusterView::Attachment { pv: pv.to_owned(), name: name.to_owned(), attachment }
-        });
-        checks.watch(health, Table::Nodes, PartialObjectMeta::<Node>::name_any, |name, node| {
-            ClusterView::Node { name, exists: node.is_some() }
-        });
-        checks.watch(health, Table::Pods, qualified_name, |name, pod| ClusterView::Pod {
-            name,
-            pod: pod.and_then(objects::waiting_pod),
-        });
+        let client = || checks.kubernetes.client.clone();
+        checks.watch::<PersistentVolumeClaim>(health, Api::all(client()), &[Table::Claims]);
+        checks.watch::<PersistentVolume>(health, Api::all(client()), &[Table::Volumes]);
+        checks.watch::<VolumeAttachment>(health, Api::all(client()), &[Table::Attachments]);
+        checks.watch::<Node>(health, Api::all(client()), &[Table::Nodes]);
+        checks.watch::<StorageClass>(health, Api::all(client()), &[Table::Classes]);
+        checks.watch::<CSIDriver>(health, Api::all(client()), &[Table::Drivers]);
+        checks.watch::<DynamicObject>(
+            health,
+            Api::all_with(client(), &reduce::snapshots()),
+            &[Table::Snapshots],
+        );
+        let mut census = Census::default();
+        checks.watch_with(
+            health,
+            Api::all(client()),
+            &[Table::Pods, Table::Controllers],
+            move |name, pod| {
+                census.rows(&name, pod).into_iter().chain([Pod::row(name, pod)]).collect()
+            },
+        );
         checks
     }
 
-    fn watch<K>(
+    fn watch<K: Watched>(
         self: &Arc<Self>,
         health: &Arc<Health>,
-        table: Table,
-        key: fn(&K) -> String,
-        reduce: fn(String, Option<K>) -> ClusterView,
-    ) where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
-        let (api, checks) = (Api::all(self.kubernetes.client.clone()), self.clone());
+        api: Api<K>,
+        tables: &'static [Table],
+    ) {
+        self.watch_with(health, api, tables, |key, object| vec![K::row(key, object)]);
+    }
+
+    fn watch_with<K: Watched>(
+        self: &Arc<Self>,
+        health: &Arc<Health>,
+        api: Api<K>,
+        tables: &'static [Table],
+        mut rows: impl FnMut(String, Option<&K>) -> Vec<ClusterView> + Send + 'static,
+    ) {
+        let checks = self.clone();
         let take = move |change| {
-            checks.observe(match change {
-                Change::Set { key, object, .. } => reduce(key, Some(object)),
-                Change::Removed { key } => reduce(key, None),
-                Change::Listing => ClusterView::Listing(table),
-                Change::Listed => ClusterView::Listed(table),
-            })
+            let changes = match change {
+                Change::Set { key, object, .. } => rows(key, Some(&object)),
+                Change::Removed { key } => rows(key, None),
+                Change::Listing => tables.iter().copied().map(ClusterView::Listing).collect(),
+                Change::Listed => tables.iter().copied().map(ClusterView::Listed).collect(),
+            };
+            changes.into_iter().for_each(|change| checks.observe(change));
         };
-        let fields = if table == Table::Pods { "status.phase=Pending" } else { "" };
-        health.spawn("watch", follow(api, Scope::Cluster(fields), key, take));
+        health.spawn("watch", follow(api, Scope::Cluster, K::key, take));
     }
 
     /// The engine has then been told of the wall clock, and of whether the API answers.
@@ -167,17 +171,24 @@ impl Checks {
         poster: Arc<Poster>,
         health: Arc<Health>,
     ) {
-        let mut inquiries = JoinSet::new();
+        let (mut inquiries, fetcher) =
+            (JoinSet::new(), Arc::new(Fetcher::new(self.kubernetes.clone())));
         loop {
             let (outputs, sleep) = self.turn(&health);
             for output in outputs {
                 match reporter.take(output) {
                     Some(Output::Post(post)) => poster.post((*post).into()),
-                    Some(Output::HeldElsewhere { pod, pv, node }) => {
-                        poster.post(Note::held_elsewhere(*pod, &pv, &node))
+                    Some(Output::HeldElsewhere { pod, pv, node, pods }) => {
+                        poster.post(Note::held_elsewhere(*pod, &pv, &node, &pods))
                     }
                     Some(Output::AskCluster(question)) => {
-                        inquiries.spawn(answers::answer(self.kubernetes.clone(), *question));
+                        let (fetcher, Question { subject, wanted }) = (fetcher.clone(), *question);
+                        inquiries.spawn(async move {
+                            ClusterView::Details {
+                                subject,
+                                details: fetcher.details(&wanted).await.ok().map(Box::new),
+                            }
+                        });
                     }
                     _ => {}
                 }
