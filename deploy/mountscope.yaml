@@ -87,25 +87,31 @@ metadata:
     app.kubernetes.io/instance: mountscope
     app.kubernetes.io/name: mountscope
 rules:
-  # Pending claims, nodes that are gone, and the pods that wait or provision.
+  # What waits, what holds it, and the drivers' pods.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, nodes, pods]
+    resources: [nodes, pods]
     verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [volumeattachments]
-    verbs: [list, watch]
-  # From an attachment to its claim, and from a claim to its provisioner.
   - apiGroups: [""]
-    resources: [persistentvolumes]
-    verbs: [get]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [csidrivers, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch]
+  # How many volumes a node takes.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
     verbs: [get]
-  # A provisioner's lease names its leading pod.
+  # Whether a sidecar has a leader, and its rights. A review only asks, and changes nothing.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list]
-  # To quote a provisioner's complaint, and to post the diagnosis.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # To quote a sidecar's complaint, and to post the diagnosis.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create, patch]
@@ -337,6 +343,11 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 5
       containers:
         - name: cluster
           args:

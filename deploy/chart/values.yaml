@@ -177,7 +177,7 @@ alerts:
     ticket: warning
   # Causes that a tenant can bring about, as by naming a Secret that does not exist. Each raises only
   # tickets while it affects fewer than `quietBelow` of a driver's volumes.
-  quietCauses: [claim_named_twice, kubelet_refused, resize_stalled]
+  quietCauses: [kubelet_refused, resize_stalled]
   quietBelow: 5
   # Added to every alert.
   labels: {}

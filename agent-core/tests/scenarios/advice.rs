@@ -182,7 +182,7 @@ fn what_kubernetes_does_not_let_be_edited_is_replaced() {
     let populator = Stall::Populator { kind: "Import".into(), is_unrecognised: true };
     let populator = full(Node::new().judge_stall(populator).gives(ProvisioningStalled));
     assert_in_order(&populator, &["dataSourceRef", "kubectl replace --force"]);
-    let failing = pending(Progress::Failing("it went wrong".into()));
+    let failing = pending(Progress::Failing(text("it went wrong")));
     assert_in_order(&failing, &["is-default-class-", "new name", "storageClassName"]);
     assert_lacks(&pending(Progress::Working), &["replace"]);
     assert_in_order(&attach_stalled(Attachment::Unanswered), &["csidriver d ", "replace --force"]);

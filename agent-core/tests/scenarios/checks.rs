@@ -193,7 +193,7 @@ fn damage_outlasts_a_remount_until_a_repair_is_seen() {
     let mut node = Node::new();
     let remount = |node: &mut Node| {
         node.unpublish("v").unmount().succeed().unstage("v").unmount().succeed().wait(5);
-        node.log("XFS (sdc): Ending clean mount").bring_up_on_disk("xfs");
+        node.log("XFS (sdc): Mounting V5 Filesystem").bring_up_on_disk("xfs");
     };
     node.bring_up_on_disk("xfs");
     node.log("XFS (sdc): Metadata corruption detected at xfs_dinode_verify+0xa0/0x740, inode 0x84 dinode");

@@ -48,6 +48,11 @@ fn is_removal(row: &ClusterView) -> bool {
     )
 }
 
+/// Only a list of all attachments finds those of a volume that no pod uses.
+fn may_be_left_attached(objects: &Objects) -> bool {
+    objects.pv.is_some() || (objects.is_volume && !objects.pods.iter().any(|pod| pod.is_ready))
+}
+
 impl Fetch<'_> {
     fn stages(&self) -> impl Iterator<Item = &Stage> {
         self.slice.rows.iter().filter_map(|row| {
@@ -176,7 +181,7 @@ impl Fetch<'_> {
             self.get::<PersistentVolume>(pvs.iter().take(MAX_SUBJECTS).cloned()).await?;
         }
         let lacks_slot = self.stages().any(|stage| matches!(stage, Stage::Unscheduled { message, .. } if message.contains(NO_SLOT)));
-        let may_be_attached = objects.pv.is_some()
+        let may_be_attached = may_be_left_attached(objects)
             || !self.slice.lost_nodes().is_empty()
             || self.stages().any(|stage| matches!(stage, Stage::Waiting { .. }));
         let is_ours = |it: &VolumeAttachment| {
@@ -305,7 +310,7 @@ impl Remote {
             fetch.add_nodes().await?;
         }
         let mut caveats = Vec::new();
-        if waits(&fetch) || !fetch.slice.lost_nodes().is_empty() || objects.pv.is_some() {
+        if waits(&fetch) || !fetch.slice.lost_nodes().is_empty() || may_be_left_attached(objects) {
             fetch.add_surroundings(objects, &ours).await?;
             let (subjects, fetcher) =
                 (fetch.subjects(&ours), Fetcher::new(self.kubernetes.clone()));

@@ -131,7 +131,7 @@ impl CsiDriver {
             plugin_mounts.push(mount(path, path, "DirectoryOrCreate", "Bidirectional"));
         }
 
-        let mut command = vec![PLUGIN, "plugin", &self.name, SOCKET];
+        let mut command = vec![PLUGIN, "plugin", &self.name, SOCKET, "--controller"];
         if let Registration::Refused(text) = &self.registration {
             command.extend(["--node-info-error", text]);
         }

@@ -6,7 +6,7 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::controller::STALLS;
-use crate::cluster::logs::Complaint;
+use crate::cluster::logs::{Complaint, complaint};
 use crate::cluster::{Leadership, Replica};
 use crate::input::cluster::LogLine;
 use std::time::Duration;
@@ -21,6 +21,9 @@ pub const CAUSE: Definition = Definition {
     ..DEFAULT
 };
 
+const SHARE_THE_SOCKET: &str = "Make the sidecar's --csi-address and the plugin's endpoint the same file, in a volume that both \
+    mount. If they are, read the plugin's log for why it does not listen.";
+
 fn container_down(stuck: &Examined) -> Option<Finding> {
     let task = stuck.drivers_task()?;
     let replica = task
@@ -28,7 +31,12 @@ fn container_down(stuck: &Examined) -> Option<Finding> {
         .filter(|_| task.deployment.replicas.iter().all(|it| it.broken().is_some()))?;
     let container = Replica::broken(replica)?;
     let trouble = container.trouble.as_ref()?;
+    let is_its =
+        |line: &&LogLine| line.source.pod == replica.pod && line.source.container == container.name;
+    let lines = || task.log.iter().filter(is_its);
+    let unconnected = lines().find(|line| complaint(&line.text) == Some(Complaint::NoPlugin));
     let fix = match &trouble.last_end {
+        _ if unconnected.is_some() => SHARE_THE_SOCKET,
         _ if trouble.reason.contains("Image") => {
             "Correct the image's name or tag, or the pod's pull secret, where the driver is installed from."
         }
@@ -52,11 +60,9 @@ fn container_down(stuck: &Examined) -> Option<Finding> {
         ),
         remedy![replica.read_log(container), change(fix)],
     );
-    let is_its =
-        |line: &&LogLine| line.source.pod == replica.pod && line.source.container == container.name;
     let said = (!trouble.message.is_empty() && trouble.last_end.is_none())
         .then(|| quote("Kubernetes said", &trouble.message));
-    Some(finding.detail(said).detail(task.log.iter().rfind(is_its).map(LogLine::quoted)))
+    Some(finding.detail(said).detail(unconnected.or(lines().next_back()).map(LogLine::quoted)))
 }
 
 fn plugin_does_not_listen(stuck: &Examined) -> Option<Finding> {
@@ -71,9 +77,7 @@ fn plugin_does_not_listen(stuck: &Examined) -> Option<Finding> {
             stuck.describe(task),
             task.place()
         ),
-        change(
-            "Make the sidecar's --csi-address and the plugin's endpoint the same file, in a volume that both mount. If they are, read the plugin's log for why it does not listen.",
-        ),
+        change(SHARE_THE_SOCKET),
     );
     task.deployment
         .replicas

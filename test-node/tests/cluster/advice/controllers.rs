@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use test_node::agent::Event;
 use test_node::cluster::controller::{OLD_PROVISIONER, sidecar_image};
-use test_node::cluster::{Controller, CsiDriver, HANGS, NODE, Object};
+use test_node::cluster::{Controller, CsiDriver, HANGS, NODE, Object, Tenant};
 use test_node::csi::{CreateReply, CreateRequest};
 use test_node::kubelet::Kubelet;
 use test_node::lab::image::IMAGE;
@@ -144,6 +144,9 @@ pub fn a_controller_without_a_leader_or_a_pod_is_brought_back(rig: &Rig) -> Resu
     let claim = tenant.pending_claim("first", &controller.namespace)?;
     let administrator = stuck(rig, &claim, "leader_missing", &["its Lease expired", &pod])?;
 
+    // A Lease counts only beside a pod that no tenant could run, as the node plugin is.
+    let beside = Tenant::pod_spec(&[]);
+    cluster.api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": controller.namespace, "name": "node"}, "spec": beside}))?;
     controller.kubectl(cluster, &["scale", "deployment/controller", "--replicas=0"])?;
     explained(rig, &claim, "controller_down", &["no pod has its csi-provisioner sidecar"])?;
     controller.kubectl(cluster, &["scale", "deployment/controller", "--replicas=1"])?;
