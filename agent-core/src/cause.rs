@@ -28,6 +28,8 @@ pub enum Kind {
     Healthy,
     Unknown,
     Format,
+    /// The state of a node, a driver or the like, before its incidents.
+    Overview,
 }
 
 impl Kind {

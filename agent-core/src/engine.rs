@@ -5,17 +5,20 @@ use std::time::Duration;
 
 use crate::calls;
 use crate::cluster::{self, Cluster};
-use crate::conditions::{self, Node, drivers, examine, failures, formats, journal, mounts, pods};
+use crate::conditions::{
+    self, Node, drivers, examine, failures, formats, journal, mounts, plugins, pods, starts,
+};
 use crate::evidence::{self, Evidence};
 use crate::incidents::Incidents;
 use crate::input::facts::{Facts, Subject, Topic};
 use crate::input::loss::Loss;
 use crate::input::observation::{Observation, Settings, Stamped, StepEnded};
 use crate::input::step::KernelLine;
+use crate::input::survey::NodeReport;
 use crate::input::workload::Object;
 use crate::looks::Purpose;
 use crate::output::Output;
-use crate::report::{activity, explain, status};
+use crate::report::{self, activity, explain, status};
 use crate::time::{Calendar, Moment};
 use crate::waits::Due;
 use crate::{api, volumes};
@@ -117,6 +120,7 @@ impl Engine {
             DisksRemoved { names } => !volumes.built_on(names).is_empty(),
             Chowned { path } => volumes.mounts().at(path).is_some(),
             Cluster { view } => self.node.cluster.is_news(view),
+            Surveyed { survey } => self.node.usage.survey() != Some(survey),
             Lost { loss } => loss.hides_steps() || *loss == Loss::KernelLog,
             _ => true,
         }
@@ -203,6 +207,10 @@ impl Engine {
             DriversListed { drivers } => {
                 waits.handle_drivers_listed(&drivers);
                 drivers::examine(node);
+            }
+            Surveyed { survey } => {
+                node.usage.handle_survey(*survey);
+                plugins::examine(node);
             }
             PodsAwaited => waits.handle_pods_awaited(),
             PodsListed => pods::listed(node),
@@ -316,7 +324,7 @@ impl Engine {
         use volumes::Change::*;
         match change {
             Due(id) => examine::look(node, id, Purpose::Result, Duration::ZERO),
-            Ready(id, pod_arrived) => mounts::ready(node, id, pod_arrived),
+            Ready(id, pod_arrived) => starts::ready(node, id, pod_arrived),
             Chowning(id) => mounts::chowning(node, id),
             Released(id) => node.calls.release(id),
             Output(output) => node.outputs.push(output),
@@ -351,6 +359,35 @@ impl Engine {
     /// With the age of each of its incidents.
     pub fn status(&self, now: Moment) -> (api::Status, Vec<Duration>) {
         status::of_node(&status::View { now, ..self.node.view() }, &self.node.settings.node)
+    }
+
+    pub fn volumes(&self, now: Moment) -> Vec<api::VolumeStatus> {
+        report::volumes::rows(&status::View { now, ..self.node.view() }, &self.node.settings.node)
+    }
+
+    pub fn node_report(&self) -> NodeReport {
+        report::volumes::node_report(&self.node.view(), &self.node.usage)
+    }
+
+    /// For a survey: each registered driver that runs, with the processes that serve it.
+    pub fn plugin_processes(&self) -> Vec<(String, Vec<u32>)> {
+        let serving = |driver: &String| {
+            let plugins = self
+                .node
+                .calls
+                .plugins()
+                .all()
+                .filter(|plugin| plugin.driver.as_ref() == Some(driver));
+            let pids = plugins.flat_map(|plugin| {
+                plugin
+                    .process
+                    .iter()
+                    .map(|process| process.pid)
+                    .chain(plugin.backends.iter().copied())
+            });
+            Some((driver.clone(), Vec::from_iter(pids))).filter(|(_, pids)| !pids.is_empty())
+        };
+        self.node.waits.drivers().registered().filter_map(serving).collect()
     }
 
     pub fn explain(&self, name: &str) -> api::Explanation {

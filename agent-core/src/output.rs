@@ -44,6 +44,11 @@ pub enum Output {
         phase: Phase,
         took: Duration,
     },
+    Started {
+        driver: String,
+        part: Part,
+        took: Duration,
+    },
     /// Only while somebody watches.
     Activity(Box<api::Activity>),
     Lost(Loss),
@@ -65,4 +70,19 @@ pub enum Phase {
     Publish,
     ChangeOwnership,
     Total,
+}
+
+/// A part of the time from a pod's creation to its volume being ready. No two overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Part {
+    Scheduling,
+    Provisioning,
+    Attaching,
+    Kubelet,
+    Stage,
+    Fsck,
+    Mkfs,
+    Publish,
+    FsGroup,
 }

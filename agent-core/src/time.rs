@@ -104,3 +104,14 @@ pub fn format_duration(duration: Duration) -> String {
 pub fn format_date(time: &str) -> String {
     time.get(..19).map_or(time.to_owned(), |seconds| format!("{} UTC", seconds.replace('T', " ")))
 }
+
+/// Of a time in the events' format.
+pub fn unix_seconds(time: &str) -> Option<u64> {
+    Some(humantime::parse_rfc3339(time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+}
+
+/// In the events' format.
+pub fn date_of(unix_seconds: u64) -> String {
+    Calendar { at: Moment::default(), unix_nanos: unix_seconds.saturating_mul(1_000_000_000) }
+        .date(Moment::default())
+}

@@ -89,6 +89,20 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
+/// The first few in words, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const MAX_NAMED: usize = 12;
+    let mut names = names.into_iter();
+    let mut named: Vec<_> = names.by_ref().take(MAX_NAMED).map(|name| name.to_string()).collect();
+    named.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
+    listed(named)
+}
+
+/// `1 node`, `2 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// At most `limit` bytes, with the middle left out: verdicts come last, and context first.
 pub fn clip(text: &str, limit: usize) -> String {
     const GAP: &str = " … ";

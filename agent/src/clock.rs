@@ -23,3 +23,8 @@ impl WallClock {
         self.offset.is_none().then(|| self.offset = Some(offset)).map(|()| (at, unix_nanos))
     }
 }
+
+/// In seconds since 1970.
+pub fn unix_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

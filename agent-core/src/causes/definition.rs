@@ -1,7 +1,7 @@
 //! What a cause's file declares.
 
 use super::shared::failure::Failure;
-use super::{Case, Denial, Departure, InUse, Wait};
+use super::{Case, Denial, Departure, InUse, Standing, Wait};
 use crate::cause::{Cause, Finding};
 use crate::cluster::Examined;
 use crate::input::facts::FactsRequest;
@@ -87,6 +87,7 @@ pub enum Subject<'a> {
     /// An object that waits in the Kubernetes API.
     Stuck(&'a Examined),
     Denial(&'a Denial),
+    Standing(&'a Standing<'a>),
 }
 
 /// A test of the evidence, by the [`Subject`] that it is for. The first five are for a call.
@@ -108,6 +109,7 @@ pub enum Test {
     /// For a controller's error, whether a `Wait` or what is `Stuck` has it.
     Failure(fn(&Failure) -> Option<Finding>),
     Denial(fn(&Denial) -> Option<Finding>),
+    Standing(fn(&Standing) -> Option<Finding>),
 }
 
 pub struct Rule {

@@ -75,6 +75,7 @@ impl Subject<'_> {
             (Self::Stuck(stuck), Test::Failure(test)) => test(&Failure::of_task(stuck)?),
             (Self::Wait(wait), Test::Failure(test)) => test(&Failure::of_wait(wait)?),
             (Self::Denial(denial), Test::Denial(test)) => test(denial),
+            (Self::Standing(standing), Test::Standing(test)) => test(standing),
             _ => None,
         }
     }
@@ -86,7 +87,9 @@ impl Subject<'_> {
                 CallState::Succeeded | CallState::Failed => Kind::Failed,
                 _ => Kind::Stalled,
             },
-            Self::Expansion(_) | Self::InUse(_) | Self::Denial(_) => Kind::Failed,
+            Self::Expansion(_) | Self::InUse(_) | Self::Denial(_) | Self::Standing(_) => {
+                Kind::Failed
+            }
             Self::Format(_) | Self::Departure(_) => Kind::Warning,
             _ => Kind::Stalled,
         }
@@ -104,6 +107,7 @@ impl Subject<'_> {
             Self::Departure(departure) => departure.driver.to_owned(),
             Self::Stuck(stuck) => stuck.key.volume.clone(),
             Self::Denial(denial) => denial.claim.clone(),
+            Self::Standing(standing) => standing.driver.to_owned(),
         }
     }
 }

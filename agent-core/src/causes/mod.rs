@@ -46,6 +46,7 @@ pub(crate) mod environment {
     pub mod path_not_visible;
     pub mod plugin_died;
     pub mod plugin_unprivileged;
+    pub mod propagation_missing;
 }
 
 pub(crate) mod network {
@@ -159,6 +160,7 @@ mod prelude {
     pub use super::shared::case::{Case, capitalised, logged, quote};
     pub use super::shared::in_use::InUse;
     pub use super::shared::probe::{Probe, Probed};
+    pub use super::shared::standing::{Standing, State};
     pub use crate::cause::{Cause, Finding, Kind};
     pub use crate::cluster::{Examined, Stall};
     pub use crate::evidence::Sign;
@@ -180,10 +182,11 @@ pub use self::evaluate::diagnose;
 pub(crate) use self::evaluate::request_facts;
 pub(crate) use self::precedence::rank;
 pub(crate) use self::shared::case::Case;
-pub(crate) use self::shared::controller::STALLS;
+pub use self::shared::controller::STALLS;
 pub(crate) use self::shared::hang::waiting_on;
 pub(crate) use self::shared::in_use::InUse;
 pub(crate) use self::shared::sizes::Sizes;
+pub use self::shared::standing::{Standing, State};
 pub use self::shared::waiting::Denial;
 pub(crate) use self::shared::waiting::{Departure, Wait, posted_earlier};
 use crate::cause::Cause;

@@ -8,6 +8,7 @@ mod deployment;
 pub mod logs;
 mod scheduling;
 mod stalls;
+mod standing;
 mod targets;
 mod turns;
 mod view;

@@ -61,6 +61,8 @@ pub struct Task {
     pub deployment: Deployment,
     /// The lines that matter of the controller's logs, if they were read.
     pub log: Vec<LogLine>,
+    /// Nothing waits for it yet.
+    pub is_standing: bool,
 }
 
 /// What keeps an object that is being deleted.

@@ -58,6 +58,9 @@ impl View {
             // The PV that an unbound claim names may be another's.
             Subject::Claim(name) => {
                 names.pv = self.claim(name).map(|claim| claim.pv.clone()).unwrap_or_default();
+                let request = self.claim(name).and_then(|claim| claim.request.as_ref());
+                names.storage_class =
+                    request.map(|request| request.class.clone()).unwrap_or_default();
                 match names.pv.is_empty() {
                     true => names.pvc_uid.clone_from(&object.uid),
                     false => names.id = of_pv.id,

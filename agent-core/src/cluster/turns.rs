@@ -117,8 +117,15 @@ impl View {
                     }
                 };
                 Stall::Controller(
-                    Task { goal, driver: driver.clone(), progress, deployment, log: Vec::new() }
-                        .into(),
+                    Task {
+                        goal,
+                        driver: driver.clone(),
+                        progress,
+                        deployment,
+                        log: Vec::new(),
+                        is_standing: false,
+                    }
+                    .into(),
                 )
             }
             Err(stall) => stall.map_or(Stall::Idle, |stall| *stall),

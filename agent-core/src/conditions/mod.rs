@@ -13,9 +13,12 @@ pub mod formats;
 mod in_use;
 pub mod journal;
 pub mod mounts;
+pub mod plugins;
 pub mod pods;
+pub mod starts;
 
 use crate::calls::Calls;
+use crate::cause::Kind;
 use crate::cluster::Cluster;
 use crate::csi::OperationKind;
 use crate::incidents::{Condition, Incident, Incidents};
@@ -26,6 +29,7 @@ use crate::looks::Looks;
 use crate::output::Output;
 use crate::report::status::View;
 use crate::time::Moment;
+use crate::usage::Usage;
 use crate::volumes::Volumes;
 use crate::waits::Waits;
 
@@ -37,6 +41,7 @@ pub struct Node {
     pub volumes: Volumes,
     pub waits: Waits,
     pub cluster: Cluster,
+    pub usage: Usage,
     pub looks: Looks,
     pub incidents: Incidents,
     pub own_pod: Option<Object>,
@@ -52,6 +57,7 @@ impl Node {
             volumes: Volumes::new(&settings),
             waits: Waits::new(settings.stall_after),
             cluster: Cluster::new(settings.stall_after),
+            usage: Usage::default(),
             looks: Looks::default(),
             incidents: Incidents::new(settings.node.clone()),
             own_pod: None,
@@ -79,6 +85,9 @@ impl Node {
         match (key.operation, incident.scope.origin) {
             (_, Origin::Cluster) => cluster::condition(self, key, incident),
             (OperationKind::Format, _) => formats::condition(),
+            (OperationKind::Register, _) if key.volume.is_empty() => {
+                plugins::condition(self, key, incident)
+            }
             (OperationKind::Register, _) => drivers::condition(self, key, incident),
             (OperationKind::Use, _) => in_use::condition(self, key, incident),
             (OperationKind::Expand, Origin::State) => expansion::condition(self, key, incident),
@@ -119,11 +128,16 @@ impl Node {
                 if let Some(pod) = self.waits.pods().plugin_of(&key.driver) {
                     report.event.plugin_pod = format!("{}/{}", pod.namespace, pod.name);
                     report.event.plugin_restarts =
-                        pod.plugin.as_ref().map_or(0, |plugin| plugin.restarts);
+                        pod.plugin.as_ref().map_or(0, |plugin| plugin.release.restarts);
                 }
                 true
             }
             Condition::Gone => {
+                if key.operation.mounts()
+                    && self.incidents.get(key).is_some_and(|open| open.kind != Kind::Warning)
+                {
+                    self.usage.handle_given_up(&key.driver, &key.volume, self.now);
+                }
                 self.calls.drop_unwanted(|operation| operation.key() == *key);
                 false
             }

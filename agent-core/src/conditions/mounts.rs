@@ -17,9 +17,9 @@ use crate::input::key::{Key, Origin};
 use crate::input::observation::VolumeFound;
 use crate::input::orchestrator;
 use crate::input::step::{Effect, Step};
-use crate::output::{Output, Phase};
+use crate::output::Output;
 use crate::report::events;
-use crate::time::Moment;
+use crate::usage::needs_of;
 use crate::volumes::mounts::{CHOWN_SILENCE, Mount, MountState};
 
 pub(super) fn condition(node: &Node, key: &Key, incident: &Incident) -> Condition {
@@ -180,6 +180,41 @@ pub(super) fn examine(node: &mut Node, id: OperationId, facts: &Facts, is_curren
         && case.unplaced.is_empty()
         && case.steps.last(Role::Format).is_none();
     let began = case.operation.began;
+    let took = |role| {
+        case.steps
+            .iter()
+            .filter(|step| step.is(role))
+            .map(|step| step.took(node.now))
+            .max()
+            .unwrap_or_default()
+    };
+    let tools = [Role::Check, Role::Format].map(took);
+    let has_worked = is_news
+        && diagnosis.is_none()
+        && mount.by.kind.mounts()
+        && mount.by.source != Source::Found;
+    let is_for_workload = mount.by.kind == OperationKind::Publish
+        && facts.for_caller.as_ref().is_some_and(|mounts| !mounts.is_empty());
+    let needs = |step: &Step| {
+        needs_of(
+            step,
+            is_plugins(step) && case.steps.group(step).all(|other| other.name() != "chroot"),
+        )
+    };
+    let needs = Vec::from_iter(
+        case.steps
+            .iter()
+            .filter(|step| has_worked && step.succeeded() && step.link.is_some())
+            .flat_map(needs),
+    );
+    if has_worked {
+        node.volumes.set_tools(id, tools);
+        node.usage.handle_use(&volume.driver, needs);
+        if is_for_workload {
+            let at = node.incidents.calendar().unix_micros(node.now).div_ceil(1_000_000);
+            node.usage.handle_success(&volume.driver, &volume.volume, at);
+        }
+    }
     match diagnosis {
         Some(diagnosis) => examine::report(node, id, facts, diagnosis),
         None if is_news => note_healthy(node, id, facts),
@@ -222,7 +257,7 @@ fn is_later_calls(node: &Node, mount: &Mount, facts: &Facts) -> bool {
     mount.is_countermanded || mount.was_checked() || has_gap
 }
 
-fn history_slot(node: &Node, operation: &Operation) -> String {
+pub(super) fn history_slot(node: &Node, operation: &Operation) -> String {
     let workload = orchestrator::parse(&operation.request.path).unwrap_or_default().workload;
     format!("{} {workload}", node.incidents.id(&operation.key()))
 }
@@ -246,31 +281,6 @@ fn note_healthy(node: &mut Node, id: OperationId, facts: &Facts) {
     if let Some(arrived) = arrived {
         node.volumes.await_ready(id, arrived);
     }
-}
-
-/// Counts and keeps how long a pod has waited for the volume.
-pub fn ready(node: &mut Node, id: OperationId, arrived: Moment) {
-    let mounts = node.volumes.mounts();
-    let Some(mount) = mounts.get(id) else { return };
-    let (publish, staged) =
-        (&mount.by, mounts.at(&mount.by.request.staging).map(|staged| &staged.by));
-    let stage =
-        staged.filter(|by| by.kind.mounts() && by.ended() > Some(arrived) && by.method().is_some());
-    let ready = mount.chowning.map_or(publish.last_call, |(_, last)| last);
-    for (phase, at) in
-        [(Phase::Attach, stage.unwrap_or(publish).first_attempt), (Phase::Total, ready)]
-    {
-        node.outputs.push(Output::Ready {
-            driver: publish.driver().to_owned(),
-            phase,
-            took: at - arrived,
-        });
-    }
-    let blank = node.incidents.blank_event(node.now, Kind::Healthy, node.view().names(publish));
-    let event =
-        events::start(blank, arrived, stage, publish, mount.chowning, node.incidents.calendar());
-    let slot = format!("{} start", history_slot(node, publish));
-    node.incidents.remember(&slot, event);
 }
 
 pub fn chowning(node: &mut Node, id: OperationId) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
-use super::{Node, examine, failures, journal, mounts};
+use super::{Node, examine, failures, journal, mounts, starts};
 use crate::api;
 use crate::cause::Cause;
 use crate::causes::{self, Subject, Wait};
@@ -55,6 +55,7 @@ pub fn seen(node: &mut Node, pod: Pod, age: Duration) {
     if state >= PodState::Leaving {
         mounts::note_unwanted(node);
     }
+    starts::pod_changed(node, &uid);
     let pods = node.waits.pods();
     let volumes = pods.get(&uid).map_or(&[][..], |tracked| tracked.pod.volumes());
     // A migrated volume may be known under another name than its calls have.

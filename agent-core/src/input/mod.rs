@@ -9,4 +9,5 @@ pub mod observation;
 pub mod orchestrator;
 pub mod recording;
 pub mod step;
+pub mod survey;
 pub mod workload;

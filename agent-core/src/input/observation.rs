@@ -15,6 +15,7 @@ use crate::input::facts::{Facts, Subject};
 use crate::input::journal::OpenIncident;
 use crate::input::loss::Loss;
 use crate::input::step::{Action, Ending};
+use crate::input::survey::Survey;
 use crate::input::workload::{Inquiry, Pod};
 use crate::is_default;
 use crate::time::Moment;
@@ -154,6 +155,9 @@ pub enum Observation {
     /// The drivers in the node's CSINode.
     DriversListed {
         drivers: Vec<String>,
+    },
+    Surveyed {
+        survey: Box<Survey>,
     },
     /// The greatest `sequence` that an earlier run of the agent gave an event.
     Resumed {

@@ -54,6 +54,8 @@ pub struct Pod {
     #[serde(skip_serializing_if = "crate::is_default")]
     pub created: i64,
     #[serde(skip_serializing_if = "crate::is_default")]
+    pub scheduled: i64,
+    #[serde(skip_serializing_if = "crate::is_default")]
     pub plugin: Option<Box<NodePlugin>>,
     /// `None` while its claims are being looked up.
     pub volumes: Option<Vec<PodVolume>>,
@@ -79,6 +81,7 @@ impl Pod {
             driver: volume.driver.clone(),
             pv: volume.name.clone(),
             pvc: volume.claim.clone(),
+            storage_class: volume.class.clone(),
             namespace: self.namespace.clone(),
             pod: self.name.clone(),
             pod_uid: self.uid.clone(),
@@ -116,6 +119,14 @@ pub struct PodVolume {
     /// That was put off until a pod with the claim was scheduled.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub waited_for_pod: bool,
+    /// When the provisioner was asked for it.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub requested_at: i64,
+    /// When it was attached for this pod, or 0 if that took no time. `None` until the pod has started.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub attached_at: Option<i64>,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub class: String,
 }
 
 impl PodVolume {

@@ -1,8 +1,13 @@
 //! `explain` away from the node: from a [`Question`] and a [`View`] of the cluster to the answer.
 
+mod changes;
+pub mod context;
+pub mod fleet;
 pub mod name;
 pub mod objects;
 pub mod open;
+mod overview;
+mod reach;
 pub mod slice;
 mod verdict;
 
@@ -11,6 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::fleet::Fleet;
 use self::name::Name;
 use self::objects::Objects;
 use self::slice::Slice;
@@ -20,6 +26,7 @@ use crate::cause::Kind;
 use crate::health::review;
 use crate::incidents::history::{answers_to, select};
 use crate::incidents::search;
+use crate::time::unix_seconds;
 use crate::words::Text;
 
 /// The most pods of one claim that get a verdict.
@@ -51,6 +58,7 @@ pub struct View {
     /// By UID, for those that [`warnings_wanted`] names.
     pub warnings: BTreeMap<String, Warning>,
     pub slice: Slice,
+    pub fleet: Fleet,
     /// What could not be read, or may be out of date.
     pub caveats: BTreeSet<String>,
 }
@@ -127,13 +135,26 @@ pub fn explain(view: &View, question: &Question) -> api::Explanation {
     let has_lost_steps = |event: &api::Event| {
         let is_from_index = event.call.as_ref().is_some_and(|call| call.seconds.is_none());
         let is_heard = view.heard.contains(&event.node);
-        is_from_index && is_heard && event.steps.is_empty() && Kind::is_open(&event.kind)
+        objects.other.is_none()
+            && is_from_index
+            && is_heard
+            && event.steps.is_empty()
+            && Kind::is_open(&event.kind)
     };
     if found.events.iter().any(has_lost_steps) {
         caveats.insert(STEPS_ARE_GONE.to_owned());
     }
     if question.for_bundle {
         found.neighbours = lines.iter().filter_map(|event| event.volume.clone()).collect();
+    }
+    context::arrange(&mut found.events);
+    if !question.for_bundle {
+        context::add(
+            &mut found.events,
+            &view.fleet,
+            lines,
+            unix_seconds(&view.time).unwrap_or_default(),
+        );
     }
     found.caveats = caveats.into_iter().collect();
     found

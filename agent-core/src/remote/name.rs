@@ -11,11 +11,25 @@ pub enum Resource {
     Volume,
     Snapshot,
     Namespace,
+    Node,
+    Driver,
+    Class,
+    Attachment,
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    Job,
 }
 
 impl Resource {
     pub fn parse(word: &str) -> Option<Self> {
-        match &*word.to_ascii_lowercase() {
+        let word = word.to_ascii_lowercase();
+        let (name, group) = word.split_once('.').unwrap_or((&word, ""));
+        let group = group.trim_start_matches("v1.");
+        if !["", "apps", "batch", "storage.k8s.io", "snapshot.storage.k8s.io"].contains(&group) {
+            return None;
+        }
+        match name {
             "po" | "pod" | "pods" => Some(Self::Pod),
             "pvc" | "pvcs" | "persistentvolumeclaim" | "persistentvolumeclaims" => {
                 Some(Self::Claim)
@@ -23,8 +37,21 @@ impl Resource {
             "pv" | "pvs" | "persistentvolume" | "persistentvolumes" => Some(Self::Volume),
             "vs" | "volumesnapshot" | "volumesnapshots" => Some(Self::Snapshot),
             "ns" | "namespace" | "namespaces" => Some(Self::Namespace),
+            "no" | "node" | "nodes" => Some(Self::Node),
+            "driver" | "drivers" | "csidriver" | "csidrivers" => Some(Self::Driver),
+            "sc" | "storageclass" | "storageclasses" => Some(Self::Class),
+            "volumeattachment" | "volumeattachments" => Some(Self::Attachment),
+            "deploy" | "deployment" | "deployments" => Some(Self::Deployment),
+            "sts" | "statefulset" | "statefulsets" => Some(Self::StatefulSet),
+            "ds" | "daemonset" | "daemonsets" => Some(Self::DaemonSet),
+            "job" | "jobs" => Some(Self::Job),
             _ => None,
         }
+    }
+
+    /// Whether a node's agent knows objects of this kind by their names.
+    pub fn is_known_on_node(self) -> bool {
+        matches!(self, Self::Pod | Self::Claim | Self::Volume)
     }
 }
 
@@ -58,6 +85,21 @@ impl Name {
             namespace: qualified.map(|(own, _)| own).or(namespace).map(str::to_owned),
             bare: qualified.map_or(rest, |(_, name)| name).to_owned(),
         }
+    }
+
+    /// A namespace can be called `jobs`, and have a pod that is named so.
+    pub fn as_namespace_and_name(&self) -> Option<Self> {
+        let (namespace, name) = self
+            .typed
+            .split_once('/')
+            .filter(|(namespace, name)| is_object_name(namespace) && is_object_name(name))?;
+        self.resource.filter(|resource| !resource.is_known_on_node())?;
+        Some(Self {
+            resource: None,
+            namespace: Some(namespace.to_owned()),
+            bare: name.to_owned(),
+            ..self.clone()
+        })
     }
 
     /// Whether an object of that resource could have this name.
@@ -97,6 +139,7 @@ impl Name {
             Resource::Volume => [&own.pv, &own.id].contains(&&self.bare),
             Resource::Snapshot => own.snapshot == self.bare,
             Resource::Namespace => own.namespace == self.bare,
+            _ => false,
         };
         // A driver's volume id can look like that too.
         let is_meant = |own: &api::Volume| has_name(own) || own.id == self.typed;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use super::name::Resource;
 use crate::api;
 use crate::cause::Kind;
 use crate::causes::Denial;
@@ -57,19 +58,50 @@ pub struct Objects {
     pub pv: Option<String>,
     pub is_released: bool,
     pub other: Option<Other>,
+    /// The state of the workload that the pods belong to, in sentences, and whether it has all its pods.
+    pub workload: Option<(String, bool)>,
     /// The same objects for the [slice](super::slice).
     #[serde(skip)]
     pub rows: Vec<ClusterView>,
 }
 
-/// A namespace or a snapshot that was asked about. It has no mount to check.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// A node, a driver, a class, a namespace or a snapshot that was asked about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Other {
+    pub resource: Resource,
+    /// A snapshot's.
     pub namespace: String,
-    pub snapshot: String,
-    /// What to say if nothing of it has an incident.
+    pub name: String,
+    /// What its own object says, in sentences.
     pub state: String,
+    /// That shows nothing wrong.
+    pub is_well: bool,
+}
+
+impl Other {
+    pub fn names(&self) -> api::Volume {
+        let (mut names, name) = (api::Volume::default(), self.name.clone());
+        match self.resource {
+            Resource::Driver => names.driver = name,
+            Resource::Class => names.storage_class = name,
+            Resource::Namespace => names.namespace = name,
+            Resource::Snapshot => {
+                (names.namespace, names.snapshot) = (self.namespace.clone(), name)
+            }
+            _ => {}
+        }
+        names
+    }
+
+    pub fn has(&self, volume: &api::Volume, node: &str) -> bool {
+        match self.resource {
+            Resource::Node => node == self.name,
+            Resource::Driver => volume.driver == self.name,
+            Resource::Class => volume.storage_class == self.name,
+            Resource::Namespace => volume.namespace == self.name,
+            _ => (&volume.namespace, &volume.snapshot) == (&self.namespace, &self.name),
+        }
+    }
 }
 
 /// Whether a pod that has started disproves it. A publish is repeated for a running pod.
@@ -113,7 +145,11 @@ impl Pod {
 
 impl Objects {
     pub fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.claims.is_empty() && self.pv.is_none() && self.other.is_none()
+        self.pods.is_empty()
+            && self.claims.is_empty()
+            && self.pv.is_none()
+            && self.other.is_none()
+            && self.workload.is_none()
     }
 
     pub fn namespaces(&self) -> BTreeSet<&String> {
@@ -168,8 +204,7 @@ impl Objects {
     /// Whether it is one of their volumes, by its name alone.
     pub(super) fn has_volume(&self, volume: &api::Volume) -> bool {
         if let Some(other) = &self.other {
-            return volume.namespace == other.namespace
-                && (other.snapshot.is_empty() || volume.snapshot == other.snapshot);
+            return other.has(volume, "");
         }
         let is_claims = |claim: &Claim| match (&*volume.pv, &*claim.pv) {
             ("", _) | (_, "") => volume.pvc == claim.name && volume.namespace == claim.namespace,
@@ -182,10 +217,13 @@ impl Objects {
 
     /// Whether it is about these very objects, and not about earlier ones that had their names.
     pub(super) fn concerns(&self, event: &api::Event) -> bool {
+        if let Some((other, names)) = self.other.as_ref().zip(event.volume.as_ref()) {
+            return other.has(names, &event.node);
+        }
         let Some(volume) = event.volume.as_ref().filter(|names| self.has_volume(names)) else {
             return false;
         };
-        if self.has_uid(&volume.pod_uid) || self.other.is_some() {
+        if self.has_uid(&volume.pod_uid) {
             return true;
         }
         // A snapshot of its claim keeps no pod from anything, nor does another pod's wait for a node.

@@ -102,14 +102,15 @@ fn with_evidence_of(claims: &api::Event, nodes: &api::Event) -> api::Event {
 }
 
 /// For a list of incidents: the claim's own stands for the call that an agent has seen fail.
-pub fn drop_calls_for_claims(events: &mut Vec<api::Event>) {
+pub fn drop_calls_for_claims<T>(lines: &mut Vec<T>, event_of: fn(&T) -> &api::Event) {
     let is_claims = |event: &&api::Event| event.operation == "provision" && event.call.is_none();
     let uids: std::collections::BTreeSet<String> =
-        events.iter().filter(is_claims).map(|event| names(event).pvc_uid).collect();
+        lines.iter().map(event_of).filter(is_claims).map(|event| names(event).pvc_uid).collect();
     let uid_of = |event: &api::Event| {
         names(event).id.get(names(event).id.len().saturating_sub(36)..).map(str::to_owned)
     };
-    events.retain(|event| {
-        !uid_of(event).is_some_and(|uid| uids.contains(&uid) && is_call_for(event, &uid))
+    lines.retain(|line| {
+        !uid_of(event_of(line))
+            .is_some_and(|uid| uids.contains(&uid) && is_call_for(event_of(line), &uid))
     });
 }

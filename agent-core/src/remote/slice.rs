@@ -14,7 +14,7 @@ use crate::incidents::{event_of, incident_id};
 use crate::input::cluster::{ClusterView, Details, LogLine, Question, Subject};
 use crate::input::key::Key;
 use crate::input::workload::{Attachment, Inquiry, Pod};
-use crate::time::{Calendar, Moment};
+use crate::time::{Moment, date_of};
 use crate::waits::drivers::Absence;
 
 /// A wait that nothing explains is no fault before this, which is the reporters' default too.
@@ -110,13 +110,9 @@ impl Slice {
         names: api::Volume,
         diagnosis: &Diagnosis,
     ) -> api::Event {
-        let date = |seconds: u64| {
-            Calendar { at: Moment::default(), unix_nanos: seconds.saturating_mul(1_000_000_000) }
-                .date(Moment::default())
-        };
         api::Event {
-            time: date(self.time),
-            since: date(self.time.saturating_sub(age.as_secs())),
+            time: date_of(self.time),
+            since: date_of(self.time.saturating_sub(age.as_secs())),
             incident: incident_id(node, key),
             operation: key.operation.to_string(),
             node: node.to_owned(),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::name::Resource;
 use super::objects::{Claim, Pod};
-use super::{MAX_PODS, Question, View, Warning, open};
+use super::{MAX_PODS, Question, View, Warning, open, overview};
 use crate::api;
 use crate::cause::Kind;
 use crate::health::{Check, Health, health, is_about};
@@ -28,14 +29,17 @@ impl<'a> Judge<'a> {
         let (View { objects, lines, .. }, asked) = (self.view, self.question.node.as_ref());
         let mut events: Vec<api::Event> = self.open.clone();
         if let Some(other) = &objects.other {
-            let volume = api::Volume {
-                namespace: other.namespace.clone(),
-                snapshot: other.snapshot.clone(),
-                ..api::Volume::default()
-            };
-            events.extend(events.is_empty().then(|| self.unknown(volume, "", other.state.clone())));
+            let is_needed = events.is_empty() || other.resource != Resource::Snapshot;
+            events.splice(..0, is_needed.then(|| overview::of(self.view, other, &self.open)));
             return events;
         }
+        events.splice(
+            ..0,
+            objects
+                .workload
+                .iter()
+                .map(|(state, is_whole)| overview::of_workload(self.view, state, *is_whole)),
+        );
         let is_asked =
             |pod: &&Pod| !objects.is_volume || asked.is_none_or(|node| *node == pod.node);
         for pod in objects.pods.iter().filter(is_asked).take(MAX_PODS) {
@@ -51,7 +55,7 @@ impl<'a> Judge<'a> {
             let count = objects.pods.len();
             self.caveats.push(format!("Only {MAX_PODS} of the {count} pods were checked."));
         }
-        if events.is_empty() {
+        if events.iter().all(|event| event.kind == Kind::Overview.to_string()) {
             match (objects.claims.first(), &objects.pv) {
                 (Some(claim), _) if objects.pods.is_empty() => events.push(self.of_unused(claim)),
                 (None, Some(pv)) => {

@@ -197,48 +197,6 @@ pub fn troubles(troubles: &[&Trouble]) -> Vec<api::Step> {
     lines.iter().take(MAX_STEPS / 2).map(step).collect()
 }
 
-/// The same from a pod's arrival on the node until its volume is ready, which is after any fsGroup.
-pub fn start(
-    blank: api::Event,
-    arrived: Moment,
-    stage: Option<&Operation>,
-    publish: &Operation,
-    chowning: Option<(Moment, Moment)>,
-    calendar: &Calendar,
-) -> api::Event {
-    let phase = |text: &str, from: Moment, to: Moment| api::Step {
-        r#type: "phase".to_owned(),
-        text: text.to_owned(),
-        at: Some(seconds(from - arrived)),
-        seconds: Some(seconds(to - from)),
-        ..api::Step::default()
-    };
-    let waited = phase(
-        "waiting for the attachment and for kubelet",
-        arrived,
-        stage.unwrap_or(publish).first_attempt,
-    );
-    let calls = stage
-        .into_iter()
-        .chain([publish])
-        .map(|own| phase(own.kind.as_ref(), own.first_attempt, own.last_call));
-    let ready = chowning.map_or(publish.last_call, |(_, last)| last);
-    let owners = chowning.map(|(first, last)| phase("applying fsGroup", first, last));
-    let share = chowning
-        .map(|(first, last)| format!(", {} of it for fsGroup", format_duration(last - first)));
-    api::Event {
-        operation: "start".to_owned(),
-        since: calendar.date(arrived),
-        summary: format!(
-            "The volume was ready {} after the pod was scheduled to this node{}.",
-            format_duration(ready - arrived),
-            share.unwrap_or_default()
-        ),
-        steps: std::iter::once(waited).chain(calls).chain(owners).collect(),
-        ..blank
-    }
-}
-
 /// Fills a blank event that has the volume's names, as far as they are known, with a run of mkfs.
 pub fn format(blank: api::Event, mkfs: &Step, calendar: &Calendar) -> api::Event {
     let (names, end) = (blank.volume.clone().unwrap_or_default(), mkfs.end().unwrap_or(mkfs.began));

@@ -5,4 +5,6 @@ mod checks;
 pub mod events;
 pub mod excerpt;
 pub mod explain;
+pub mod start;
 pub mod status;
+pub mod volumes;

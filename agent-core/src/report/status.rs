@@ -70,7 +70,7 @@ pub fn of_node(view: &View, node: &str) -> (api::Status, Vec<Duration>) {
 }
 
 /// Each volume that is staged or published, with its paths.
-fn volumes(mounts: &Mounts, pods: &Pods) -> Vec<api::VolumeStatus> {
+pub(super) fn volumes(mounts: &Mounts, pods: &Pods) -> Vec<api::VolumeStatus> {
     let mut volumes: BTreeMap<(&str, &str), api::VolumeStatus> = BTreeMap::new();
     for mount @ Mount { by, .. } in mounts.mounted() {
         let status = volumes.entry((by.driver(), by.volume_id())).or_default();

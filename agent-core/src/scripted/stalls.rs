@@ -61,6 +61,7 @@ impl Node {
             progress: Progress::Silent,
             deployment,
             log: Vec::new(),
+            is_standing: false,
         };
         change(&mut task);
         if task.deployment.replicas.is_empty() {

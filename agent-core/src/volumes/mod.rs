@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use self::health::Health;
-use self::mounts::{CHOWN_SILENCE, Mount, MountState, Mounts, Next};
+use self::mounts::{CHOWN_SILENCE, Mount, MountState, Mounts, Next, Start};
 use crate::calls::operations::Operation;
 use crate::cause::Cause;
 use crate::csi::OperationKind;
@@ -302,6 +302,18 @@ impl Volumes {
     pub fn set_device(&mut self, id: OperationId, device: &str) {
         if let Some(mount) = self.mounts.get_mut(id) {
             device.clone_into(&mut mount.by.volume.names.device);
+        }
+    }
+
+    pub fn set_tools(&mut self, id: OperationId, took: [Duration; 2]) {
+        if let Some(mount) = self.mounts.get_mut(id) {
+            mount.tools = took;
+        }
+    }
+
+    pub fn set_start(&mut self, id: OperationId, start: Start) {
+        if let Some(mount) = self.mounts.get_mut(id) {
+            mount.start = Some(start.into());
         }
     }
 

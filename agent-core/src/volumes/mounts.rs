@@ -39,6 +39,28 @@ pub enum MountState {
     Unmounting(Option<Cause>),
 }
 
+/// How a pod's wait for a volume went on the node. A pair is a beginning and an end.
+#[derive(Clone)]
+pub struct Start {
+    pub arrived: Moment,
+    pub stage: Option<(Moment, Moment)>,
+    pub publish: (Moment, Moment),
+    pub owners: Option<(Moment, Moment)>,
+    pub tools: [Duration; 2],
+    /// The metrics have it.
+    pub is_counted: bool,
+}
+
+impl Start {
+    pub fn first_call(&self) -> Moment {
+        self.stage.unwrap_or(self.publish).0
+    }
+
+    pub fn ready(&self) -> Moment {
+        self.owners.unwrap_or(self.publish).1
+    }
+}
+
 pub struct Mount {
     /// The last operation that succeeded here, which may be an unmount.
     pub by: Operation,
@@ -82,6 +104,9 @@ pub struct Mount {
     pub taken_from: Option<String>,
     /// When its pod came to the node, until the volume is known to be ready for it.
     pub pod_arrived: Option<Moment>,
+    pub start: Option<Box<Start>>,
+    /// How long the operation's fsck and mkfs took.
+    pub tools: [Duration; 2],
     /// It is from the journal, and discovery has not found it yet.
     pub is_restored: bool,
 }
@@ -415,6 +440,8 @@ impl Mounts {
                 unwanted_since: None,
                 taken_from: None,
                 pod_arrived: None,
+                start: None,
+                tools: Default::default(),
                 is_restored: false,
             },
         };

@@ -93,6 +93,11 @@ impl Drivers {
         self.listed.is_some()
     }
 
+    /// Also those that are not registered now.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.by_name.keys()
+    }
+
     pub fn registered(&self) -> impl Iterator<Item = &String> {
         self.by_name.iter().filter(|(_, driver)| driver.is_registered).map(|(name, _)| name)
     }

@@ -88,6 +88,32 @@ impl<'a> Operator<'a> {
     }
 }
 
+/// For the objects that a chart has made in the namespace, whatever its release is called.
+pub async fn check_installed(kubernetes: &Kubernetes, namespace: &str) -> Result<Verdict> {
+    let operator = Operator::discover(kubernetes).await?;
+    let mut names = [None, None];
+    for (kind, name) in ["PodMonitor", "PrometheusRule"].into_iter().zip(&mut names) {
+        if let Some(resource) = operator.resource(kind) {
+            let api = Api::<DynamicObject>::namespaced_with(
+                kubernetes.client.clone(),
+                namespace,
+                &resource,
+            );
+            kubernetes
+                .list_labelled(api, "app.kubernetes.io/name=mountscope", "", |object| {
+                    *name = object.metadata.name
+                })
+                .await?;
+        }
+    }
+    let [pod_monitor, prometheus_rule] = names;
+    let is_made = pod_monitor.is_some() && prometheus_rule.is_some();
+    let verdict =
+        check(kubernetes, namespace, &Flags { check_alerts: true, pod_monitor, prometheus_rule })
+            .await?;
+    Ok(Verdict { is_known: verdict.is_known && is_made, ..verdict })
+}
+
 pub async fn check(kubernetes: &Kubernetes, namespace: &str, flags: &Flags) -> Result<Verdict> {
     let verdict = async {
         let operator = Operator::discover(kubernetes).await?;

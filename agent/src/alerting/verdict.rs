@@ -249,6 +249,8 @@ impl Obstacles {
 #[derive(Debug)]
 pub struct Verdict {
     pub has_passed: bool,
+    /// The cluster has a Prometheus object.
+    pub is_known: bool,
     pub lines: Vec<String>,
 }
 
@@ -308,7 +310,7 @@ impl Verdict {
             }
             _ => {}
         }
-        Self { has_passed, lines }
+        Self { has_passed, is_known: !prometheuses.is_empty(), lines }
     }
 }
 

@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 use self::aliases::Aliases;
 use crate::cluster::client::Kubernetes;
 use crate::report::json;
-use crate::report::text::{self, Style};
+use crate::report::terminal::Style;
+use crate::report::text;
 
 const README: &str = "\
 events.jsonl       What mountscope reported. events.txt has the same as text.
@@ -194,8 +195,11 @@ impl Bundle {
     }
 
     pub fn write(&self, to: impl Write) -> io::Result<()> {
-        let gaps: String =
-            self.gaps.iter().map(|gap| format!("\n{}\n", text::printable(gap))).collect();
+        let gaps: String = self
+            .gaps
+            .iter()
+            .map(|gap| format!("\n{}\n", crate::report::terminal::printable(gap)))
+            .collect();
         let joined = |all: &BTreeSet<String>| Vec::from_iter(all.iter().cloned()).join(", ");
         let versions: BTreeMap<_, _> =
             self.versions.iter().map(|(of, all)| (*of, joined(all))).collect();

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use mountscope_core::words::listed;
 
-use super::{complain, explain, flags, print_caveats};
+use super::{complain, explain, flags, print, print_caveats};
 use crate::bundle::Bundle;
+use crate::report::{Format, json};
 
 pub async fn run(flags: flags::Bundle) -> Result<ExitCode> {
     let (question, is_for_stdout) = (flags.subject.question(true)?, flags.to.as_os_str() == "-");
@@ -16,7 +17,8 @@ pub async fn run(flags: flags::Bundle) -> Result<ExitCode> {
         !is_for_stdout || !io::stdout().is_terminal(),
         "the archive is not text: redirect it, or give --to a file"
     );
-    let (found, status) = explain::ask(&flags.subject, &flags.api.api_socket, &question).await?;
+    let (found, status) =
+        explain::ask(&flags.subject, &flags.ask.api.api_socket, &question).await?;
     if found.events.is_empty() {
         return explain::refuse(&question, &found);
     }
@@ -32,6 +34,11 @@ pub async fn run(flags: flags::Bundle) -> Result<ExitCode> {
     };
     written.with_context(|| format!("cannot write {}", flags.to.display()))?;
     complain(&format!("wrote {} with {}", flags.to.display(), listed(bundle.files.keys())));
+    if flags.ask.output.output == Format::Json && !is_for_stdout {
+        print(&json::line(
+            &serde_json::json!({"file": flags.to.to_string_lossy(), "contents": Vec::from_iter(bundle.files.keys()), "caveats": bundle.gaps}),
+        ))?;
+    }
     print_caveats(&bundle.gaps);
     Ok(ExitCode::SUCCESS)
 }

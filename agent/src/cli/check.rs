@@ -3,7 +3,9 @@
 use std::net::TcpListener;
 use std::process::ExitCode;
 
+use crate::report::{Format, json};
 use anyhow::Result;
+use mountscope_core::doctor::{Line, Severity};
 use mountscope_core::words::listed;
 
 use super::node_flags::Check;
@@ -12,7 +14,7 @@ use crate::clock::now;
 use crate::kernel::{self, Hooks, Kernel};
 use crate::node::discovery::Discovery;
 use crate::node::kernel_log::KernelLog;
-use crate::report::text::{BAD, DOUBTFUL, GOOD, Style};
+use crate::report::terminal::{BAD, DOUBTFUL, GOOD, Style};
 
 enum Finding {
     Fine(String),
@@ -75,13 +77,18 @@ fn findings(flags: Check) -> Vec<(&'static str, Finding)> {
 }
 
 pub fn run(flags: Check) -> Result<ExitCode> {
-    let (style, findings) = (Style::of_stdout(), findings(flags));
+    let (is_json, style, findings) =
+        (flags.output.output == Format::Json, Style::of_stdout(), findings(flags));
     for (subject, finding) in &findings {
-        let (mark, look, text) = match finding {
-            Finding::Fine(text) => ("ok  ", GOOD, text),
-            Finding::Limited(text) => ("warn", DOUBTFUL, text),
-            Finding::Lacking(text) => ("FAIL", BAD, text),
+        let (mark, look, severity, text) = match finding {
+            Finding::Fine(text) => ("ok  ", GOOD, Severity::Ok, text),
+            Finding::Limited(text) => ("warn", DOUBTFUL, Severity::Warning, text),
+            Finding::Lacking(text) => ("FAIL", BAD, Severity::Error, text),
         };
+        if is_json {
+            print(&json::line(&Line::new(subject, severity, text)))?;
+            continue;
+        }
         print(&style.paragraph(
             &format!("{}  {subject:11} ", style.paint(mark, look)),
             text,
@@ -89,10 +96,8 @@ pub fn run(flags: Check) -> Result<ExitCode> {
         ))?;
     }
     let can_run = !findings.iter().any(|(_, finding)| matches!(finding, Finding::Lacking(_)));
-    print(if can_run {
-        "\nThis node can run the agent.\n"
-    } else {
-        "\nThis node cannot run the agent.\n"
-    })?;
+    if !is_json {
+        print(&format!("\nThis node {} run the agent.\n", if can_run { "can" } else { "cannot" }))?;
+    }
     Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -11,7 +11,8 @@ use super::flags::DrainCheck;
 use super::{client, complain, print};
 use crate::cluster::client::Kubernetes;
 use crate::cluster::drain::FromAnywhere;
-use crate::report::text::{self, Style};
+use crate::report::terminal::Style;
+use crate::report::text;
 use crate::report::{Format, json};
 
 const VOLUMES_REMAIN: u8 = 1;
@@ -84,7 +85,7 @@ pub async fn run(flags: DrainCheck) -> Result<ExitCode> {
         .await
         .unwrap_or_else(|error| api::Drain { doubt: format!("{error:#}"), ..Default::default() });
     // The exit code is the answer, also when nobody reads the list.
-    let _ = print(&match flags.ask.output {
+    let _ = print(&match flags.ask.output.output {
         Format::Json => json::line(&drain),
         Format::Text => render(&drain, flags.driver.as_deref(), Style::of_stdout()),
     });

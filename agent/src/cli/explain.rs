@@ -3,41 +3,90 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use mountscope_core::api;
+use mountscope_core::cause::Kind;
 use mountscope_core::incidents::search::{self, Search};
-use mountscope_core::remote::Question;
+use mountscope_core::remote::{Question, context};
+use tokio::time::Instant;
 
 use super::flags::{Explain, Subject};
-use super::{client, complain, open_input, print, print_caveats};
+use super::progress::with_progress;
+use super::{CANNOT_TELL, client, complain, open_input, print, print_caveats};
+use crate::clock::unix_now;
 use crate::cluster::client::NoKubeconfig;
 use crate::event_log::{self, Fault, Found};
 use crate::report::Format;
-use crate::report::text::{self, Style, printable};
+use crate::report::terminal::{Style, printable};
+use crate::report::text;
+
+const ASK_EVERY: Duration = Duration::from_secs(2);
+
+/// As an exit code. A call that succeeded long ago is no verdict on now.
+fn verdict(api::Explanation { events, .. }: &api::Explanation) -> u8 {
+    let is_healthy = |event: &api::Event| {
+        event.kind == Kind::Healthy.to_string() && ["use", ""].contains(&&*event.operation)
+    };
+    match events.iter().any(|event| Kind::is_open(&event.kind)) {
+        true => 1,
+        false
+            if events.iter().any(is_healthy)
+                && events.iter().all(|event| event.kind != Kind::Unknown.to_string()) =>
+        {
+            0
+        }
+        false => CANNOT_TELL,
+    }
+}
+
+async fn find(flags: &Explain, question: &Question) -> Result<api::Explanation> {
+    if let Some(file) = &flags.from {
+        return read(file, question);
+    }
+    let deadline = Instant::now() + flags.wait.unwrap_or_default();
+    loop {
+        let answer = ask(&flags.subject, &flags.ask.api.api_socket, question).await;
+        if Instant::now() >= deadline
+            || answer.as_ref().is_ok_and(|(found, _)| verdict(found) == 0 || found.ambiguous)
+        {
+            let (mut found, _) = answer?;
+            found.events.iter_mut().for_each(|event| context::bring_up_to_date(event, unix_now()));
+            return Ok(found);
+        }
+        tokio::time::sleep_until(deadline.min(Instant::now() + ASK_EVERY)).await;
+    }
+}
 
 pub async fn run(flags: Explain) -> Result<ExitCode> {
-    let question = flags.subject.question(false)?;
-    let found = match &flags.from {
-        Some(file) => read(file, &question)?,
-        None => ask(&flags.subject, &flags.ask.api.api_socket, &question).await?.0,
+    let (question, has_exit_code) =
+        (flags.subject.question(false)?, flags.exit_code || flags.wait.is_some());
+    let mut found = match with_progress(find(&flags, &question)).await {
+        Err(error) if has_exit_code => {
+            complain(&format!("{error:#}"));
+            return Ok(CANNOT_TELL.into());
+        }
+        found => found?,
     };
     if found.events.is_empty() {
-        return refuse(&question, &found);
+        return refuse(&question, &found)
+            .map(|code| if has_exit_code { CANNOT_TELL.into() } else { code });
     }
+    context::arrange(&mut found.events);
     let (events, style) = (&found.events, Style::of_stdout());
-    let shown: Vec<String> = match flags.ask.output {
+    let shown: Vec<String> = match flags.ask.output.output {
         Format::Text if !flags.timeline => text::in_brief(events, style),
         format => events.iter().map(|event| format.event(event, style)).collect(),
     };
     let text = shown.concat();
-    print(if flags.ask.output == Format::Text {
+    print(if flags.ask.output.output == Format::Text {
         text.strip_suffix('\n').unwrap_or(&text)
     } else {
         &text
     })?;
     print_caveats(&found.caveats);
-    Ok(ExitCode::SUCCESS)
+    Ok(if has_exit_code { verdict(&found).into() } else { ExitCode::SUCCESS })
 }
 
 /// For a name that has no events.
@@ -103,11 +152,15 @@ pub async fn ask(
 ) -> Result<(api::Explanation, Option<api::Status>)> {
     let access = &flags.installation.access;
     let mut no_agent = None;
+    let needs_kubernetes =
+        question.name.resource.is_some_and(|resource| !resource.is_known_on_node());
     if access.context.is_none() {
         match client::connect(socket).await {
             Ok(agent) => match ask_here(agent, question).await? {
                 Some((found, _))
-                    if found.events.is_empty() && !found.ambiguous && access.is_given() => {}
+                    if found.events.is_empty()
+                        && !found.ambiguous
+                        && (access.is_given() || needs_kubernetes) => {}
                 Some(answer) => return Ok(answer),
                 None => no_agent = Some("this is another node".to_owned()),
             },

@@ -16,7 +16,8 @@ use super::{complain, values};
 use crate::alerting;
 use crate::cluster::client::{Access, Kubernetes};
 use crate::event_log::event_time;
-use crate::remote::Remote;
+use crate::remote::trial::probe::Action;
+use crate::remote::{Filter, Remote};
 use crate::report::Format;
 
 /// Says why a CSI volume does not mount, and what to do about it
@@ -47,10 +48,16 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the open incidents of all namespaces, or of the one that -n names
+    /// Check the drivers as they are installed, the nodes and mountscope itself: exit 0, 1 for an error, 3 if unsure
+    Doctor(Doctor),
+    /// Take a new volume of a class through its life, and explain what fails: exit 0 if it passes, 1 if not
+    Try(Try),
+    /// List the open incidents, with data at risk first
     Incidents(Incidents),
-    /// Give the cause, the fix and the timeline for a pod, a volume or an incident
+    /// Give the verdict, the cause and the fix for a pod, a volume, a workload, a node, a driver or an incident
     Explain(Explain),
+    /// List the volumes in use, with their verdicts, their space and how long their starts took
+    Volumes(Volumes),
     /// Write a redacted archive about a volume, for its driver's vendor
     Bundle(Bundle),
     /// Say whether every node has a ready agent: exit 0 if so, 1 if not
@@ -72,6 +79,9 @@ pub enum Command {
     /// Watch the whole cluster's claims and attachments; needs no privileges
     #[cfg(node)]
     Cluster(Cluster),
+    /// What the pods of `try` run
+    #[command(hide = true)]
+    Probe { action: Action, token: String },
     /// Print a shell's completion script
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
@@ -116,7 +126,7 @@ impl Namespaces {
 
 #[derive(Args)]
 pub struct Subject {
-    /// pod/NAME, pvc/NAME, pv/NAME, NAMESPACE/NAME, or the id of a volume, an allocation or an incident
+    /// KIND/NAME, NAMESPACE/NAME, or the id of a volume, an allocation or an incident. KIND is pod, pvc, pv, deploy, sts, ds, job, ns, node, driver, sc, volumeattachment or volumesnapshot
     what: String,
     /// As in `explain pod NAME`
     #[arg(hide = true)]
@@ -171,9 +181,15 @@ pub struct Explain {
     /// Read the agent's events from this log file, or - for stdin, instead of asking it
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
-    /// In text output, also show the steps of successful calls
+    /// In text output, show every step, also of successful calls
     #[arg(long)]
     pub timeline: bool,
+    /// Keep asking for this long, until the verdict is HEALTHY; implies --exit-code
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero, conflicts_with = "from")]
+    pub wait: Option<Duration>,
+    /// Exit 0 for HEALTHY, 1 for an open incident, 3 if it cannot tell
+    #[arg(long)]
+    pub exit_code: bool,
     #[command(flatten)]
     pub ask: Ask,
 }
@@ -186,13 +202,125 @@ pub struct Bundle {
     #[arg(long, value_name = "FILE")]
     pub to: PathBuf,
     #[command(flatten)]
-    pub api: ApiSocket,
+    pub ask: Ask,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    /// Only on this node
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    node: Option<String>,
+    /// Only of this driver
+    #[arg(long, value_name = "NAME", value_parser = values::driver)]
+    driver: Option<String>,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            namespace: self.namespaces.one().map(str::to_owned),
+            node: self.node.clone(),
+            driver: self.driver.clone(),
+        }
+    }
+
+    pub fn in_words(&self) -> String {
+        let parts = [
+            ("in the namespace", self.namespaces.one()),
+            ("on", self.node.as_deref()),
+            ("for", self.driver.as_deref()),
+        ];
+        parts.into_iter().filter_map(|(words, name)| Some(format!(" {words} {}", name?))).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Check only this driver
+    #[arg(long, value_name = "NAME", value_parser = values::driver)]
+    pub driver: Option<String>,
+    /// Leave out what concerns only other nodes
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub node: Option<String>,
+    /// For the corpus: write what Kubernetes gave to this file
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub save_view: Option<PathBuf>,
+    #[command(flatten)]
+    pub installation: Installation,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Try {
+    /// The StorageClass
+    #[arg(value_parser = values::object_name)]
+    pub class: String,
+    /// Where to create the claim and the pods [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = values::object_name)]
+    pub namespace: Option<String>,
+    /// Run the pods on this node
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub node: Option<String>,
+    /// Try one volume after another, one on each node that is Ready and has no taint
+    #[arg(long, conflicts_with = "node")]
+    pub all_nodes: bool,
+    /// mountscope's image, for the pods [default: the one that the agents run]
+    #[arg(long)]
+    pub image: Option<String>,
+    /// The claim's size in GiB
+    #[arg(long, value_name = "GIB", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=65536))]
+    pub size: u32,
+    /// The claim's access mode
+    #[arg(long, value_name = "MODE", default_value = "ReadWriteOnce", value_parser = ["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"])]
+    pub access_mode: String,
+    /// Give up on a phase after this long
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub installation: Installation,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Order {
+    Claim,
+    Node,
+    Driver,
+    Verdict,
+    Used,
+    Start,
+}
+
+#[derive(Args)]
+pub struct Volumes {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// The order of the rows; by verdict, used and start, the worst come first
+    #[arg(long, value_name = "COLUMN", default_value = "claim")]
+    pub sort_by: Order,
+    #[command(flatten)]
+    pub installation: Installation,
+    #[command(flatten)]
+    pub ask: Ask,
 }
 
 #[derive(Args)]
 pub struct Incidents {
     #[command(flatten)]
-    pub namespaces: Namespaces,
+    pub selection: Selection,
+    /// Also list those that have ended since then: a duration such as 24h, or a date or a time in UTC
+    #[arg(long, value_name = "WHEN", value_parser = values::since)]
+    pub since: Option<String>,
+    /// Keep running, and print a row whenever an incident opens, changes or ends
+    #[arg(long, short)]
+    pub watch: bool,
+    /// Exit 0 if none is open, 1 if one is, 3 if some may be missing
+    #[arg(long, conflicts_with = "watch")]
+    pub exit_code: bool,
     #[command(flatten)]
     pub installation: Installation,
     #[command(flatten)]
@@ -208,6 +336,8 @@ pub struct Agents {
     pub installation: Installation,
     #[command(flatten)]
     pub alerts: alerting::Flags,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -260,6 +390,12 @@ impl Events {
 pub struct Ask {
     #[command(flatten)]
     pub api: ApiSocket,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Output {
     /// How the answer is printed
     #[arg(long, short, default_value = "text")]
     pub output: Format,

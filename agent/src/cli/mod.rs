@@ -1,19 +1,24 @@
 //! The commands, which `docs/commands.md` describes.
 
+mod agents;
 mod bundle;
 #[cfg(node)]
 mod check;
 mod client;
+mod doctor;
 mod drain;
 mod explain;
 mod flags;
 mod incidents;
 #[cfg(node)]
 mod node_flags;
+mod progress;
 mod replay;
 mod status;
+mod trial;
 #[cfg_attr(not(node), allow(dead_code, reason = "most are for the flags of `run`"))]
 mod values;
+mod volumes;
 mod watch;
 
 use std::io::{self, BufReader, Write};
@@ -24,11 +29,41 @@ use anyhow::Result;
 use clap::CommandFactory;
 use encoding_rs_io::DecodeReaderBytes;
 
-use self::flags::{Cli, Command};
-use crate::report::text::{Style, printable};
+use self::flags::{Ask, Cli, Command, Installation};
+use crate::api;
+use crate::cluster::client::NoKubeconfig;
+use crate::remote::Remote;
+use crate::report::json::save;
+use crate::report::terminal::{Style, printable};
 
 /// For looking up host names.
 const BLOCKING_THREADS: usize = 8;
+/// The exit code for that.
+const CANNOT_TELL: u8 = 3;
+
+/// Where a list comes from.
+enum Source {
+    Cluster(Remote),
+    /// This node's agent, as under Nomad, with a caveat that says so.
+    Node(Box<api::Status>, String),
+}
+
+impl Source {
+    async fn find(installation: &Installation, ask: &Ask) -> Result<Self> {
+        let no_kubernetes = match installation.connect().await {
+            Ok(remote) => return Ok(Self::Cluster(remote)),
+            Err(error) if installation.access.is_given() || !error.is::<NoKubeconfig>() => {
+                return Err(error);
+            }
+            Err(error) => error,
+        };
+        let mut agent = client::connect(&ask.api.api_socket).await.map_err(|_| no_kubernetes)?;
+        let status = client::answer(agent.get_status(api::GetStatusRequest {})).await?;
+        let caveat =
+            format!("There is no kubeconfig, so this covers only the node {}.", status.node);
+        Ok(Self::Node(status.into(), caveat))
+    }
+}
 
 pub fn main() -> ExitCode {
     let command = Cli::read().command;
@@ -80,8 +115,12 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Replay(flags) => replay::run(&flags)?,
         #[cfg(node)]
         Command::Check(flags) => return check::run(flags),
-        Command::Incidents(flags) => incidents::list(flags).await?,
-        Command::Agents(flags) => return incidents::agents(flags).await,
+        Command::Incidents(flags) => return incidents::run(flags).await,
+        Command::Volumes(flags) => volumes::run(flags).await?,
+        Command::Doctor(flags) => return doctor::run(flags).await,
+        Command::Try(flags) => return trial::run(flags).await,
+        Command::Probe { action, token } => crate::remote::trial::probe::run(action, &token)?,
+        Command::Agents(flags) => return agents::run(flags).await,
         Command::Bundle(flags) => return bundle::run(flags).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

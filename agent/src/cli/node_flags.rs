@@ -192,6 +192,8 @@ impl Run {
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
+    pub output: super::flags::Output,
+    #[command(flatten)]
     pub places: Where,
     #[command(flatten)]
     pub listen: Listen,

@@ -12,7 +12,7 @@ use tracing_subscriber::prelude::*;
 use super::flags::Replay;
 use super::{open_input, print};
 use crate::report::Format;
-use crate::report::text::{Style, printable};
+use crate::report::terminal::{Style, printable};
 
 /// Prints the engine's decisions, where they do not get in the way of a program that reads events.
 struct Why(Format);

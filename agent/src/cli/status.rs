@@ -5,13 +5,14 @@ use mountscope_core::api;
 
 use super::flags::Ask;
 use super::{client, print};
-use crate::report::text::{self, BOLD, DOUBTFUL, Style};
+use crate::report::terminal::{BOLD, DOUBTFUL, Style};
+use crate::report::text;
 use crate::report::{Format, json};
 
 pub async fn run(flags: Ask) -> Result<()> {
     let mut agent = client::connect(&flags.api.api_socket).await?;
     let status = client::answer(agent.get_status(api::GetStatusRequest {})).await?;
-    Ok(print(&match flags.output {
+    Ok(print(&match flags.output.output {
         Format::Json => json::line(&status),
         Format::Text => render(&status, Style::of_stdout()),
     })?)

@@ -5,7 +5,8 @@ use mountscope_core::api;
 
 use super::flags::Ask;
 use super::{client, print};
-use crate::report::text::{self, BAD, Style};
+use crate::report::terminal::{BAD, Style};
+use crate::report::text;
 use crate::report::{Format, json};
 
 pub async fn run(flags: Ask) -> Result<()> {
@@ -13,7 +14,7 @@ pub async fn run(flags: Ask) -> Result<()> {
     let mut activity = client::answer(agent.watch(api::WatchRequest {})).await?;
     let style = Style::of_stdout();
     while let Ok(Some(next)) = activity.message().await {
-        print(&match flags.output {
+        print(&match flags.output.output {
             Format::Json => json::line(&next),
             Format::Text => render(&next, style),
         })?;
@@ -23,7 +24,10 @@ pub async fn run(flags: Ask) -> Result<()> {
 
 fn render(activity: &api::Activity, style: Style) -> String {
     let plain = anstyle::Style::new();
-    let time = format!("{:12} ", text::printable(activity.time.get(11..23).unwrap_or_default()));
+    let time = format!(
+        "{:12} ",
+        crate::report::terminal::printable(activity.time.get(11..23).unwrap_or_default())
+    );
     let volume = activity
         .volume
         .as_ref()
@@ -47,7 +51,7 @@ fn render(activity: &api::Activity, style: Style) -> String {
             (line, if call.code == "OK" { plain } else { BAD })
         }
         api::Activity { step: Some(step), .. } => {
-            let (what, result) = text::step(step);
+            let (what, result) = crate::report::timeline::step(step);
             let look = if result.is_some() { BAD } else { plain };
             (
                 format!(

@@ -160,6 +160,7 @@ impl Checks {
         let open = || Open {
             lines: engine.incidents().for_snapshot(now()),
             undecided: engine.cluster().undecided(),
+            ..Open::default()
         };
         query.answer(state, open, |name| engine.explain(name));
     }

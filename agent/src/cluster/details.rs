@@ -100,7 +100,7 @@ fn names_in(
     (volume, claim.uid.map(|uid| Object { kind, namespace, name, uid }))
 }
 
-fn selector(term: &NodeSelectorTerm) -> String {
+pub fn selector(term: &NodeSelectorTerm) -> String {
     let requirements = term.match_expressions.iter().flatten().map(|it| {
         let (key, values) = (&it.key, it.values.as_deref().unwrap_or_default());
         match (&*it.operator, values) {

@@ -12,6 +12,7 @@ use mountscope_core::input::workload::{Attachment, Inquiry, Pod, PodVolume};
 
 use super::client::Kubernetes;
 use super::node::is_ready;
+use super::reduce::set_at;
 use super::{attachment_name, events, posted};
 
 const DRIVER_LIFETIME: Duration = Duration::from_secs(30);
@@ -106,11 +107,28 @@ impl Inquirer {
             .then(|| (line.clone().into(), age.unwrap_or_default()))
     }
 
+    async fn needs_attachment(&self, volume: &PodVolume) -> Result<bool> {
+        Ok(!volume.claim.is_empty()
+            && !volume.driver.is_empty()
+            && self.driver_attaches(&volume.driver).await?)
+    }
+
+    /// In seconds since 1970, or 0 if it has no attachment.
+    pub async fn attached_at(&self, volume: &PodVolume) -> Result<i64> {
+        if !self.needs_attachment(volume).await? {
+            return Ok(0);
+        }
+        let found = self
+            .kubernetes
+            .get::<VolumeAttachment>(&attachment_name(&volume.driver, &volume.handle, &self.node))
+            .await?;
+        Ok(found.map_or(0, |it| {
+            set_at(&it, |fields| fields["f:status"]["f:attached"].is_object()).cast_signed()
+        }))
+    }
+
     async fn attachment(&self, volume: &PodVolume) -> Result<Attachment> {
-        if volume.claim.is_empty()
-            || volume.driver.is_empty()
-            || !self.driver_attaches(&volume.driver).await?
-        {
+        if !self.needs_attachment(volume).await? {
             return Ok(Attachment::NotNeeded);
         }
         let name = attachment_name(&volume.driver, &volume.handle, &self.node);

@@ -19,6 +19,7 @@ use sha2::{Digest, Sha256};
 use super::client::Kubernetes;
 use super::inquiry::Inquirer;
 use super::reduce::drivers::node_plugin;
+use super::reduce::set_at;
 use super::snapshot::writer::Writer;
 use super::watch::{Change, Scope, follow};
 use super::{BACKOFF, age, jittered};
@@ -135,6 +136,7 @@ pub fn summary(pod: &core::Pod) -> Pod {
             .map(|reason| identifier(reason.as_bytes(), 64))
             .unwrap_or_default(),
         created: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        scheduled: scheduled_at(pod).map_or(0, |time| time.0.as_second()),
         volumes: None,
     }
 }
@@ -182,6 +184,17 @@ pub async fn look_up_claim(
         }),
         provisioned_at: made.map(|time| time.0.as_second()),
         waited_for_pod: claim.annotations().contains_key("volume.kubernetes.io/selected-node"),
+        requested_at: set_at(&claim, |fields| {
+            fields["f:metadata"]["f:annotations"]["f:volume.kubernetes.io/selected-node"]
+                .is_object()
+        })
+        .cast_signed(),
+        attached_at: None,
+        class: volume
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.storage_class_name.clone())
+            .unwrap_or_default(),
         names_in_pod: Vec::new(),
         name: pv,
         claim: name.to_owned(),
@@ -309,7 +322,14 @@ impl NodeWatch {
                     {
                         return;
                     }
-                    Some(known) => pod.volumes.clone_from(&known.volumes),
+                    Some(known) => {
+                        pod.volumes.clone_from(&known.volumes);
+                        if (known.state, pod.state) == (PodState::Waiting, PodState::Started)
+                            && !pod.volumes().is_empty()
+                        {
+                            tokio::spawn(self.clone().time_attachments(pod.clone()));
+                        }
+                    }
                     None => match volumes_of(&object) {
                         (claims, inline) if claims.is_empty() => pod.volumes = Some(inline),
                         (_, inline) => drop(tokio::spawn(self.clone().look_up(
@@ -351,7 +371,9 @@ impl NodeWatch {
                 };
                 has_failed |= found.is_err();
                 match found {
-                    Ok(Some(volume)) => volumes.push(PodVolume { names_in_pod, ..volume }),
+                    Ok(Some(volume)) => {
+                        volumes.push(PodVolume { names_in_pod, attached_at: None, ..volume })
+                    }
                     _ => drop(claims.insert(claim, names_in_pod)),
                 }
             }
@@ -362,6 +384,15 @@ impl NodeWatch {
             }
             tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         }
+    }
+
+    /// For the account of the pod's start. Without an answer, that does not tell attaching from kubelet's own wait.
+    async fn time_attachments(self: Arc<Self>, pod: Pod) {
+        let mut volumes = pod.volumes().to_vec();
+        for volume in &mut volumes {
+            volume.attached_at = self.inquirer.attached_at(volume).await.ok();
+        }
+        self.looked_up(&pod.uid, Some(&volumes));
     }
 
     /// Returns the pod's state, unless it has gone.

@@ -11,7 +11,8 @@ use mountscope_core::remote::name::is_object_name;
 use mountscope_core::words::{clip, clip_advice, listed};
 use sha2::{Digest, Sha256};
 
-use crate::report::text::{self, printable};
+use crate::report::terminal::printable;
+use crate::report::text;
 
 const INCIDENT_PREFIX: &str = "mountscope-incident-";
 const HOLDER_PREFIX: &str = "mountscope-holder-";

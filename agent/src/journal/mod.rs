@@ -189,7 +189,8 @@ fn log_format(event: &api::Event) {
     let api::Volume {
         id, driver, device, pv, pvc, namespace, pod, nomad_volume, allocation, ..
     } = event.volume.clone().unwrap_or_default();
-    let (command, failure) = event.steps.first().map(crate::report::text::step).unwrap_or_default();
+    let (command, failure) =
+        event.steps.first().map(crate::report::timeline::step).unwrap_or_default();
     let [pv, pvc, namespace, pod, nomad_volume, allocation] =
         [pv, pvc, namespace, pod, nomad_volume, allocation]
             .map(|own| Some(own).filter(|own| !own.is_empty()));

@@ -22,6 +22,7 @@ mod propagation;
 mod registrations;
 mod shared;
 mod superblocks;
+pub mod survey;
 mod sysfs;
 mod view;
 pub mod volumes;

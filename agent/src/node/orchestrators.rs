@@ -85,7 +85,7 @@ impl Orchestrators {
 }
 
 /// Anyone can name a process kubelet. The real one is root's, and not in a pod's PID namespace.
-fn recognise(pid: u32) -> Option<(Process, Kind)> {
+pub fn recognise(pid: u32) -> Option<(Process, Kind)> {
     let kind = match fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim_end() {
         "nomad" => Kind::Nomad,
         name if KUBELET_NAMES.contains(&name) => Kind::Kubelet,

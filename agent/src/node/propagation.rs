@@ -1,7 +1,8 @@
 //! Compares what a plugin sees with what its caller sees, from their mount tables.
 
 use mountscope_core::input::facts::{Barrier, Content, Hidden};
-use mountscope_core::input::orchestrator::nomad;
+use mountscope_core::input::orchestrator::{self, nomad};
+use mountscope_core::input::survey::Access;
 use mountscope_core::paths;
 
 use super::mount_table::{Entry, Location};
@@ -69,6 +70,34 @@ impl Pair<'_> {
             mount_point: own.point.to_string(),
             same_directory,
             root: root.to_owned(),
+        })
+    }
+
+    /// How the plugin has one of the caller's directories, before any call has named it.
+    pub fn access(&self, directory: &str) -> Option<Access> {
+        let (plugin, inside) = (self.plugin?, format!("{directory}/any"));
+        let (callers, wanted) = place(self.caller, directory)?;
+        place(plugin, directory)?;
+        let reaches = |mount: &Entry| {
+            let is_peer =
+                mount.shared.is_some() && [callers.shared, callers.master].contains(&mount.shared);
+            is_peer && mount.path_to(&wanted).is_some()
+        };
+        Some(match self.barrier("", &inside) {
+            None => Access::Shared,
+            // Under a prefix such as /host, which it may mount through.
+            Some(_) if plugin.table.entries().iter().any(reaches) => Access::NotKnown,
+            Some(barrier) if barrier.same_directory => Access::Private(barrier.mount_point),
+            Some(_) => {
+                let part =
+                    if directory.ends_with("/pods") { "/pods" } else { "/plugins/kubernetes.io" };
+                let mut points = plugin.table.entries().iter().map(|mount| &*mount.point);
+                let meant = points.find(|point| {
+                    (point.contains(part) || point.ends_with("/kubelet"))
+                        && orchestrator::parse(point).is_none()
+                });
+                Access::Hidden(meant.map(str::to_owned))
+            }
         })
     }
 

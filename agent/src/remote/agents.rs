@@ -1,28 +1,17 @@
 //! Finds mountscope's own pods, and the nodes that have none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
-use mountscope_core::words::listed;
 
 use super::Remote;
 use crate::cluster::client::if_allowed;
 use crate::cluster::node::is_ready;
-
-const MAX_NAMED: usize = 20;
-
-/// The first few in words, and how many more there are.
-pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
-    let mut names = names.into_iter();
-    let mut named: Vec<_> = names.by_ref().take(MAX_NAMED).map(|name| name.to_string()).collect();
-    named.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
-    listed(named)
-}
+use crate::cluster::reduce::created;
 
 pub fn node_of(pod: &Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
@@ -37,7 +26,7 @@ pub struct Coverage {
 
 impl Remote {
     /// `None` if the user may not list them.
-    async fn list_ours<K>(
+    pub(super) async fn list_ours<K>(
         &self,
         component: &str,
         fields: &str,
@@ -86,19 +75,32 @@ impl Remote {
         Ok(agents)
     }
 
-    /// `None` if the user may not list nodes.
-    pub(super) async fn node_names(&self) -> Result<Option<BTreeSet<String>>> {
-        let mut names = BTreeSet::new();
-        let add = |node: PartialObjectMeta<Node>| names.extend(node.metadata.name);
+    /// The one that the agents run, if the user may see it.
+    pub async fn own_image(&self) -> Result<Option<String>> {
+        let mut image = None;
+        let take = |set: DaemonSet| {
+            image =
+                set.spec.and_then(|spec| spec.template.spec?.containers.into_iter().next()?.image)
+        };
+        self.list_ours("agent", "", take).await?;
+        Ok(image)
+    }
+
+    /// Each with its zone, and when it was created. `None` if the user may not list them.
+    pub(super) async fn nodes(&self) -> Result<Option<BTreeMap<String, (String, u64)>>> {
+        let mut names = BTreeMap::new();
+        let add = |node: PartialObjectMeta<Node>| {
+            let zone =
+                node.labels().get("topology.kubernetes.io/zone").cloned().unwrap_or_default();
+            names.insert(node.name_any(), (zone, created(&node)));
+        };
         let list = self.kubernetes.list_small(Api::all(self.kubernetes.client.clone()), "", add);
         Ok(if_allowed(list.await)?.map(|()| names))
     }
 
     /// Empty if the user may not list nodes.
     pub async fn nodes_without_ready_agent(&self) -> Result<BTreeSet<String>> {
-        let (agents, mut nodes) =
-            (self.agents().await?, self.node_names().await?.unwrap_or_default());
-        nodes.retain(|node| agents.get(node) != Some(&true));
-        Ok(nodes)
+        let (agents, nodes) = (self.agents().await?, self.nodes().await?.unwrap_or_default());
+        Ok(nodes.into_keys().filter(|node| agents.get(node) != Some(&true)).collect())
     }
 }

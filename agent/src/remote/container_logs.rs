@@ -10,8 +10,9 @@ use k8s_openapi::api::storage::v1::CSIDriver;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::LogParams;
 use mountscope_core::causes::Denial;
+use mountscope_core::cluster::Examined;
 use mountscope_core::cluster::logs::{Sieve, in_words};
-use mountscope_core::input::cluster::LogSource;
+use mountscope_core::input::cluster::{LogLine, LogSource};
 use mountscope_core::remote::objects::Objects;
 use mountscope_core::remote::slice::Slice;
 use mountscope_core::time::Moment;
@@ -87,6 +88,19 @@ impl Remote {
         }
     }
 
+    /// The lines that matter of one log, and why it could not be read. `now` is in seconds since 1970.
+    pub(super) async fn sift(
+        &self,
+        examined: &Examined,
+        source: &LogSource,
+        now: u64,
+    ) -> (Vec<LogLine>, Option<String>) {
+        let mut sieve = Sieve::new(examined, source.clone(), now);
+        let failure =
+            self.tail(source, CONTROLLERS_LINES, |time, line| sieve.push(time, line)).await;
+        (sieve.finish(|line| masked(line, &examined.names_in_logs())), failure)
+    }
+
     /// Returns what could not be read.
     pub(super) async fn read_controllers_logs(&self, slice: &mut Slice) -> BTreeSet<String> {
         let (view, mut caveats) = (slice.view(), BTreeSet::new());
@@ -99,14 +113,9 @@ impl Remote {
             examined.filter(|(_, it)| !it.logs_wanted().is_empty()).take(MAX_ASKED).collect();
         for (at, examined) in with_logs {
             for source in examined.logs_wanted() {
-                let mut sieve = Sieve::new(&examined, source.clone(), slice.time);
-                caveats.extend(
-                    self.tail(&source, CONTROLLERS_LINES, |time, line| sieve.push(time, line))
-                        .await,
-                );
-                slice.subjects[at]
-                    .log
-                    .extend(sieve.finish(|line| masked(line, &examined.names_in_logs())));
+                let (lines, failure) = self.sift(&examined, &source, slice.time).await;
+                slice.subjects[at].log.extend(lines);
+                caveats.extend(failure);
             }
             slice.subjects[at].log.sort_by_key(|line| line.time);
         }

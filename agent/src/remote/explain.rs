@@ -1,21 +1,22 @@
 //! Fetches the view for one question: from a name to its objects, their incidents, and the agents' logs.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use mountscope_core::api;
 use mountscope_core::incidents::search::Search;
-use mountscope_core::remote::name::is_object_name;
-use mountscope_core::remote::objects::Objects;
+use mountscope_core::remote::fleet::Fleet;
+use mountscope_core::remote::name::{Resource, is_object_name};
+use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::slice::Slice;
-use mountscope_core::remote::{MAX_PODS, Question, View, Warning, explain, warnings_wanted};
+use mountscope_core::remote::{
+    MAX_PODS, Question, View, Warning, context, explain, warnings_wanted,
+};
 
 use super::Remote;
-use super::index::{Index, Line};
+use super::index::{Index, Line, Wanted};
 use super::logs::Logs;
 use super::posts::Posts;
 use crate::cluster::client::if_allowed;
@@ -142,6 +143,78 @@ impl Remote {
         question: &Question,
         save_view: Option<&Path>,
     ) -> Result<api::Explanation> {
+        let found = self.explain_as_spelt(question, save_view).await?;
+        let Some(name) = question.name.as_namespace_and_name().filter(|_| found.events.is_empty())
+        else {
+            return Ok(found);
+        };
+        let other = if_allowed(
+            self.explain_as_spelt(&Question { name, ..question.clone() }, save_view).await,
+        )?;
+        Ok(other.filter(|other| !other.events.is_empty()).unwrap_or(found))
+    }
+
+    /// The incidents of a node, a driver, a class or a namespace can be thousands, so no log is read for them.
+    async fn lines_of_scope(
+        &self,
+        question: &Question,
+        view: &mut View,
+        index: Option<Index>,
+    ) -> Result<()> {
+        let lines = match index {
+            Some(index) => {
+                view.caveats.extend(index.caveats());
+                index.lines
+            }
+            None => {
+                let namespace = view
+                    .objects
+                    .other
+                    .as_ref()
+                    .map(|other| other.names().namespace)
+                    .filter(|name| !name.is_empty());
+                let listing = self.posted_incidents(namespace.as_deref()).await?;
+                view.caveats.extend(listing.caveats);
+                listing.lines
+            }
+        };
+        view.lines = lines
+            .into_iter()
+            .map(|line| line.event)
+            .filter(|event| question.wants(&view.objects, event))
+            .collect();
+        Ok(())
+    }
+
+    /// Of the events' drivers, or for a scope of all that it can have.
+    async fn fleet(&self, events: &[api::Event], scope: Option<&Other>) -> Result<Fleet> {
+        let drivers = BTreeSet::from_iter(
+            events.iter().flat_map(|event| &event.volume).map(|names| &*names.driver),
+        );
+        let driver = |name: &str| {
+            drivers.contains(name) || scope.is_some_and(|other| other.resource == Resource::Node)
+        };
+        let mut verdicts = BTreeMap::new();
+        let mut count = |row: api::VolumeStatus, is_fresh: bool| {
+            if is_fresh
+                && scope
+                    .zip(row.volume.as_ref())
+                    .is_some_and(|(other, names)| other.has(names, &row.node))
+            {
+                *verdicts.entry(row.verdict).or_default() += 1;
+            }
+        };
+        let volume = scope.map(|_| &mut count as _);
+        let index =
+            self.whole_index(Wanted { driver: &driver, volume, ..Wanted::default() }).await?;
+        Ok(Fleet { verdicts, ..index.unwrap_or_default().fleet })
+    }
+
+    async fn explain_as_spelt(
+        &self,
+        question: &Question,
+        save_view: Option<&Path>,
+    ) -> Result<api::Explanation> {
         let name = &question.name;
         let namespace = self.namespace(name.namespace.as_deref());
         let scope =
@@ -158,26 +231,37 @@ impl Remote {
             return Ok(api::Explanation { candidates, ambiguous: true, ..Default::default() });
         }
         let (objects, index) = self.look_up(question, objects).await?;
-        let (mut slice, unread) = self.slice(&objects).await?;
-        let Logs { search, mut recordings, heard, mut caveats, .. } =
-            self.gather(question, &objects, index, &slice).await?;
-        caveats.extend(unread);
-        for pod in objects.pods.iter().filter(|pod| !heard.contains(&pod.node)).take(MAX_UNHEARD) {
-            slice.waits.extend(self.waited(pod, &objects, &slice).await?);
+        let (slice, unread) = self.slice(&objects).await?;
+        let scope = objects.other.clone().filter(|other| other.resource != Resource::Snapshot);
+        let (mut view, mut recordings) = (
+            View { objects, slice, caveats: unread.into_iter().collect(), ..View::default() },
+            BTreeMap::new(),
+        );
+        if scope.is_some() && !question.for_bundle {
+            self.lines_of_scope(question, &mut view, index).await?;
+        } else {
+            let logs = self.gather(question, &view.objects, index, &view.slice).await?;
+            (view.lines, view.heard, recordings) =
+                (logs.search.events(), logs.heard, logs.recordings);
+            view.caveats.extend(logs.caveats);
         }
-        let (time, lines) = (event_time(Timestamp::now()), search.events());
-        let mut view = View { time, objects, lines, heard, slice, caveats, ..View::default() };
+        for pod in
+            view.objects.pods.iter().filter(|pod| !view.heard.contains(&pod.node)).take(MAX_UNHEARD)
+        {
+            let waited = self.waited(pod, &view.objects, &view.slice).await?;
+            view.slice.waits.extend(waited);
+        }
+        view.time = event_time(Timestamp::now());
+        let events = explain(&view, question).events;
+        if !question.for_bundle && (scope.is_some() || context::is_wanted(&events)) {
+            view.fleet = self.fleet(&events, scope.as_ref()).await?;
+        }
         for (namespace, uid) in warnings_wanted(&view, question) {
             if let Some(warning) = self.last_warning(&namespace, &uid).await? {
                 view.warnings.insert(uid, warning);
             }
         }
-        if let Some(path) = save_view {
-            let file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-            file.and_then(|mut file| file.write_all(json::line(&(question, &view)).as_bytes()))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        save_view.iter().try_for_each(|path| json::save(path, &(question, &view)))?;
 
         let mut found = explain(&view, question);
         if found.events.is_empty() && found.candidates.is_empty() {

@@ -6,10 +6,13 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use mountscope_core::api;
+use mountscope_core::input::survey::NodeReport;
+use mountscope_core::remote::fleet::Fleet;
 use mountscope_core::time::format_duration;
+use mountscope_core::words::some_of;
 
 use super::Remote;
-use super::agents::{Coverage, some_of};
+use super::agents::Coverage;
 use crate::cluster::client::if_allowed;
 use crate::cluster::node::is_ready;
 use crate::cluster::snapshot::{HAS_INCIDENTS, Head, SELECTOR, Snapshot};
@@ -24,9 +27,29 @@ pub struct Line {
 #[derive(Default)]
 pub struct Index {
     pub lines: Vec<Line>,
+    pub fleet: Fleet,
+    /// Where an incident could be open without a line for it. Only the whole index has them.
+    pub gaps: Vec<String>,
     /// By reporter.
     heads: BTreeMap<String, Head>,
     unreadable: Vec<String>,
+}
+
+/// What a command takes from the snapshots.
+pub struct Wanted<'a> {
+    pub line: &'a dyn Fn(&api::Event) -> bool,
+    /// The drivers that the fleet is to have.
+    pub driver: &'a dyn Fn(&str) -> bool,
+    /// It gets each row, and whether its agent reports now.
+    pub volume: Option<&'a mut dyn FnMut(api::VolumeStatus, bool)>,
+    /// It gets the node and the report of each agent that reports now.
+    pub report: Option<&'a mut dyn FnMut(&str, &NodeReport)>,
+}
+
+impl Default for Wanted<'_> {
+    fn default() -> Self {
+        Self { line: &|_| false, driver: &|_| false, volume: None, report: None }
+    }
 }
 
 /// What the API says of the nodes, as far as the user may see.
@@ -53,12 +76,35 @@ fn who(reporters: &[&String]) -> String {
 }
 
 impl Index {
-    fn add(&mut self, object: ConfigMap, wanted: impl Fn(&api::Event) -> bool) {
+    fn add(&mut self, object: ConfigMap, wanted: &mut Wanted) {
         let name = object.name_any();
-        let read = Snapshot::from_object(object).and_then(|snapshot| {
+        let read = Snapshot::from_object(object).and_then(|mut snapshot| {
+            let report = std::mem::take(&mut snapshot.head.report);
+            let (node, is_fresh) = (&snapshot.head.node, snapshot.head.is_fresh());
+            let is_counted = |names: &Option<api::Volume>| {
+                is_fresh && names.as_ref().is_some_and(|names| (wanted.driver)(&names.driver))
+            };
+            let has_wanted_driver = report.drivers.keys().any(|driver| (wanted.driver)(driver));
+            if is_fresh && !node.is_empty() {
+                wanted.report.iter_mut().for_each(|take| take(node, &report));
+                self.fleet.add_node(node, report, wanted.driver);
+            }
+            if has_wanted_driver || wanted.volume.is_some() {
+                snapshot.read_volumes(|row| {
+                    if is_counted(&row.volume) {
+                        self.fleet.add_volume(&row);
+                    }
+                    if let Some(take) = &mut wanted.volume {
+                        take(row, is_fresh);
+                    }
+                })?;
+            }
             snapshot.read_lines(|event| {
-                if wanted(&event) {
-                    self.lines.push(Line { event, reporter: snapshot.head.node.clone() });
+                if is_counted(&event.volume) {
+                    self.fleet.add_incident(&event);
+                }
+                if (wanted.line)(&event) {
+                    self.lines.push(Line { event, reporter: node.clone() });
                 }
             })?;
             Ok(snapshot.head)
@@ -73,7 +119,7 @@ impl Index {
         self.heads.get(reporter).is_some_and(Head::is_fresh)
     }
 
-    fn reporters(&self, test: impl Fn(&Head) -> bool) -> Vec<&String> {
+    pub fn reporters(&self, test: impl Fn(&Head) -> bool) -> Vec<&String> {
         self.heads.values().filter(|head| test(head)).map(|head| &head.node).collect()
     }
 
@@ -94,6 +140,13 @@ impl Index {
             caveats.push(format!(
                 "{left_out} of the newest incidents did not fit into the snapshot of {}. They are in its log.",
                 who(&self.reporters(|head| head.left_out > 0))
+            ));
+        }
+        let unlisted: usize = self.heads.values().map(|head| head.volumes_left_out).sum();
+        if unlisted > 0 {
+            caveats.push(format!(
+                "{unlisted} volumes did not fit into the snapshot of {}.",
+                who(&self.reporters(|head| head.volumes_left_out > 0))
             ));
         }
         if let Some(head) = self.heads.get("").filter(|head| head.undecided > 0 && head.is_fresh())
@@ -146,17 +199,41 @@ impl Index {
         if !self.is_fresh("") || nodes.is_cluster_down {
             gaps.push("Nothing current is known of claims and attachments: `mountscope cluster` is not ready, or has not written a snapshot lately.".to_owned());
         }
+        gaps.extend(self.blind_spots());
+        gaps
+    }
+
+    pub fn blind_spots(&self) -> Option<String> {
         let blind = self.reporters(|head| head.is_fresh() && !head.blind_spots.is_empty());
-        if !blind.is_empty() {
-            let reasons: BTreeSet<_> =
-                blind.iter().flat_map(|node| &self.heads[*node].blind_spots).collect();
-            gaps.push(format!(
+        let reasons: BTreeSet<_> =
+            blind.iter().flat_map(|node| &self.heads[*node].blind_spots).collect();
+        (!blind.is_empty()).then(|| {
+            format!(
                 "Incidents may be missing from {}, because of a blind spot: {}.",
                 who(&blind),
                 some_of(reasons)
-            ));
+            )
+        })
+    }
+
+    /// `facts` has each node's zone and when it was created.
+    fn complete_fleet(&mut self, nodes: &Nodes, facts: BTreeMap<String, (String, u64)>) {
+        self.fleet.nodes.retain(|node, _| nodes.agents.get(node) != Some(&false));
+        let count = nodes
+            .all
+            .as_ref()
+            .map(BTreeSet::len)
+            .or(nodes.coverage.map(|coverage| coverage.wanted));
+        self.fleet.silent = count.map(|count| count.saturating_sub(self.fleet.nodes.len()));
+        self.fleet.is_whole = self.is_fresh("")
+            && !nodes.is_cluster_down
+            && self.caveats().is_empty()
+            && self.blind_spots().is_none();
+        for (name, (zone, joined)) in facts {
+            if let Some(member) = self.fleet.nodes.get_mut(&name) {
+                (member.zone, member.joined) = (zone, joined);
+            }
         }
-        gaps
     }
 
     /// Nothing removes the snapshot of an agent that ran outside a pod.
@@ -168,13 +245,13 @@ impl Index {
 }
 
 impl Remote {
-    async fn read_snapshots(
+    pub(super) async fn read_snapshots(
         &self,
         labels: &str,
-        wanted: impl Fn(&api::Event) -> bool,
+        mut wanted: Wanted<'_>,
     ) -> Result<Option<Index>> {
         let (api, mut index) = (self.kubernetes.api(Some(self.home().await?)), Index::default());
-        let list = self.kubernetes.list_small(api, labels, |object| index.add(object, &wanted));
+        let list = self.kubernetes.list_small(api, labels, |object| index.add(object, &mut wanted));
         Ok(if_allowed(list.await)?.map(|()| index))
     }
 
@@ -183,23 +260,25 @@ impl Remote {
         &self,
         wanted: impl Fn(&api::Event) -> bool,
     ) -> Result<Option<Index>> {
-        self.read_snapshots(&format!("{SELECTOR},{HAS_INCIDENTS}"), wanted).await
+        self.read_snapshots(
+            &format!("{SELECTOR},{HAS_INCIDENTS}"),
+            Wanted { line: &wanted, ..Wanted::default() },
+        )
+        .await
     }
 
-    /// The lines, and all that may be missing from them. `None` if the user may not read them.
-    pub(super) async fn whole_index(
-        &self,
-        wanted: impl Fn(&api::Event) -> bool,
-    ) -> Result<Option<(Vec<Line>, Vec<String>)>> {
+    /// `None` if the user may not read it.
+    pub async fn whole_index(&self, wanted: Wanted<'_>) -> Result<Option<Index>> {
         let home = self.home().await?;
-        let (index, all, coverage, cluster) = tokio::try_join!(
+        let (index, facts, coverage, cluster) = tokio::try_join!(
             self.read_snapshots(SELECTOR, wanted),
-            self.node_names(),
+            self.nodes(),
             self.coverage(),
             self.reporter_of("")
         )?;
         let Some(mut index) = index else { return Ok(None) };
         let is_cluster_down = cluster.flatten().is_some_and(|pod| !is_ready(&pod));
+        let all = facts.as_ref().map(|facts| facts.keys().cloned().collect());
         let mut nodes = Nodes { all, coverage, is_cluster_down, ..Nodes::default() };
         if let Some(Coverage { wanted, ready }) = nodes.coverage {
             let fresh = index.reporters(|head| head.is_fresh() && !head.node.is_empty()).len();
@@ -211,8 +290,9 @@ impl Remote {
         if let Some(existing) = &nodes.all {
             index.drop_deleted_nodes(existing);
         }
-        let caveats = [index.gaps(&nodes, home), index.caveats()].concat();
-        Ok(Some((index.lines, caveats)))
+        index.gaps = index.gaps(&nodes, home);
+        index.complete_fleet(&nodes, facts.unwrap_or_default());
+        Ok(Some(index))
     }
 }
 
@@ -288,7 +368,7 @@ mod tests {
         assert_one(index([Head { left_out: 7, ..fresh("a") }]).caveats(), "7 of the newest");
         assert_one(index([Head { undecided: 3, ..fresh("") }]).caveats(), "3 more claims");
         let mut damaged = Index::default();
-        damaged.add(ConfigMap::default(), |_| true);
+        damaged.add(ConfigMap::default(), &mut Wanted::default());
         assert_one(damaged.caveats(), "cannot be read");
     }
 }

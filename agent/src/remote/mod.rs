@@ -6,25 +6,26 @@
 mod agents;
 mod container_logs;
 mod explain;
+mod incidents;
 mod index;
+mod installation;
 mod logs;
 mod objects;
+mod own_health;
+mod plugins;
 mod posts;
+mod scopes;
 mod slice;
+pub mod trial;
 
-use std::collections::BTreeSet;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
-use mountscope_core::api;
-use mountscope_core::cause::Kind;
-use mountscope_core::remote::open::drop_calls_for_claims;
 use tokio::sync::OnceCell;
 
-pub use self::agents::{Coverage, some_of};
-use self::index::Line;
-use self::posts::Posts;
+pub use self::agents::Coverage;
+pub use self::incidents::{Filter, Listing};
+pub use self::index::{Line, Wanted};
 use crate::cluster::client::{Kubernetes, if_allowed};
 
 const USUAL_NAMESPACE: &str = "mountscope";
@@ -51,54 +52,7 @@ impl Remote {
         Ok(self.home.get_or_try_init(find).await?)
     }
 
-    fn namespace<'a>(&'a self, given: Option<&'a str>) -> &'a str {
+    pub fn namespace<'a>(&'a self, given: Option<&'a str>) -> &'a str {
         given.unwrap_or(self.kubernetes.client.default_namespace())
-    }
-
-    /// The open incidents of one namespace or of all, without their evidence. There is a caveat
-    /// unless they are known to be all.
-    pub async fn incidents(&self, namespace: Option<&str>) -> Result<api::Explanation> {
-        let is_wanted = |event: &api::Event| {
-            let own_namespace = event.volume.as_ref().map(|names| &*names.namespace);
-            namespace.is_none() || own_namespace == namespace
-        };
-        let mut seen = BTreeSet::new();
-        let (mut lines, caveats) = match self.whole_index(is_wanted).await? {
-            Some((mut lines, caveats)) => {
-                lines.retain(|line| seen.insert(line.event.incident.clone()));
-                (lines, caveats)
-            }
-            None => self.posted_incidents(namespace).await?,
-        };
-        lines.retain(|line| Kind::is_open(&line.event.kind));
-        let mut events = lines.into_iter().map(|line| line.event).collect();
-        drop_calls_for_claims(&mut events);
-        Ok(api::Explanation { events, caveats, ..Default::default() })
-    }
-
-    async fn posted_incidents(&self, namespace: Option<&str>) -> Result<(Vec<Line>, Vec<String>)> {
-        let (home, mut posts) = (self.home().await?, Posts::default());
-        let mut caveats = vec![format!(
-            "You may not read the index of incidents (it was looked for in the namespace {home}), so this is read from Kubernetes Events. They can lag or be missing, and whoever may write Events in a namespace can change its rows."
-        )];
-        if !self.read_posts(&mut posts, (namespace, ""), |_| true).await? {
-            let only = self.namespace(namespace);
-            if namespace.is_some()
-                || !self.read_posts(&mut posts, (Some(only), ""), |_| true).await?
-            {
-                bail!(
-                    "you may list neither ConfigMaps in the namespace {home} nor Events in {only}: give your own namespace with -n, or mountscope's with --agent-namespace"
-                );
-            }
-            caveats.push(format!(
-                "You may not list Events in all namespaces, so this covers only {only}."
-            ));
-        }
-        let (mut lines, mut seen) = (self.current(posts, None).await?, BTreeSet::new());
-        lines.retain(|Line { event, .. }| {
-            let namespace = event.volume.as_ref().map(|names| names.namespace.clone());
-            Kind::is_open(&event.kind) && seen.insert((namespace, event.incident.clone()))
-        });
-        Ok((lines, caveats))
     }
 }

@@ -1,23 +1,20 @@
 //! Fetches the pods and claims that a name stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{
-    Event, Namespace, PersistentVolume, PersistentVolumeClaim as Claim, Pod,
-};
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use kube::{Api, ResourceExt};
 use mountscope_core::causes::Denial;
 use mountscope_core::input::workload;
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
-use mountscope_core::remote::objects::{self, Objects, Other};
+use mountscope_core::remote::objects::{self, Objects};
 
 use super::Remote;
 use super::agents::node_of;
 use crate::cluster::client::if_allowed;
 use crate::cluster::reduce::{self, Row};
-use crate::cluster::{events, migration, node};
+use crate::cluster::{migration, node};
 use crate::event_log::event_time;
 
 fn pv_of(claim: &Claim) -> &str {
@@ -109,7 +106,7 @@ fn reduce_claim(claim: &Claim) -> objects::Claim {
 
 impl Remote {
     /// With no namespace, in all of them.
-    async fn named<K>(&self, namespace: Option<&str>, name: &str) -> Result<Vec<K>>
+    pub(super) async fn named<K>(&self, namespace: Option<&str>, name: &str) -> Result<Vec<K>>
     where
         K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
         K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
@@ -128,16 +125,17 @@ impl Remote {
         Ok(found)
     }
 
-    async fn with_claims(&self, pods: Vec<Pod>) -> Result<Objects> {
+    pub(super) async fn with_claims(&self, pods: Vec<Pod>) -> Result<Objects> {
         let (mut claims, mut rows) = (Vec::new(), Vec::from_iter(pods.iter().map(Row::reduced)));
         let pods: Vec<_> = pods.iter().map(reduce_pod).collect();
-        for pod in &pods {
-            for name in pod.claims.iter().filter(|name| is_object_name(name)) {
-                let found =
-                    if_allowed(self.named::<Claim>(Some(&pod.summary.namespace), name).await)?;
-                claims.extend(found.iter().flatten().map(reduce_claim));
-                rows.extend(found.iter().flatten().map(Row::reduced));
-            }
+        let names = BTreeSet::from_iter(
+            pods.iter()
+                .flat_map(|pod| pod.claims.iter().map(|name| (&pod.summary.namespace, name))),
+        );
+        for (namespace, name) in names.into_iter().filter(|(_, name)| is_object_name(name)) {
+            let found = if_allowed(self.named::<Claim>(Some(namespace), name).await)?;
+            claims.extend(found.iter().flatten().map(reduce_claim));
+            rows.extend(found.iter().flatten().map(Row::reduced));
         }
         Ok(Objects { pods, claims, rows, ..Objects::default() })
     }
@@ -163,12 +161,8 @@ impl Remote {
         name: &Name,
         namespace: Option<&str>,
     ) -> Result<Objects> {
-        match name.resource.filter(|resource| name.can_be(*resource)) {
-            Some(Resource::Namespace) => return self.of_namespace(&name.bare).await,
-            Some(Resource::Snapshot) => {
-                return self.of_snapshot(self.namespace(namespace), &name.bare).await;
-            }
-            _ => {}
+        if let Some(objects) = self.of_scope(name, self.namespace(namespace)).await? {
+            return Ok(objects);
         }
         if name.can_be(Resource::Pod) {
             let pods = self.named(namespace, &name.bare).await?;
@@ -182,7 +176,7 @@ impl Remote {
         }
     }
 
-    async fn of_pv(&self, pv: PersistentVolume) -> Result<Objects> {
+    pub(super) async fn of_pv(&self, pv: PersistentVolume) -> Result<Objects> {
         let bound = pv.spec.as_ref().and_then(|spec| spec.claim_ref.clone()).unwrap_or_default();
         let mut claims = Vec::new();
         if let Some((namespace, name)) = bound.namespace.zip(bound.name) {
@@ -194,68 +188,6 @@ impl Remote {
         let mut objects = self.with_users(claims).await?;
         objects.rows.push(pv.reduced());
         Ok(Objects { is_volume: true, pv: Some(pv.name_any()), is_released, ..objects })
-    }
-
-    async fn of_snapshot(&self, namespace: &str, name: &str) -> Result<Objects> {
-        let api = Api::<DynamicObject>::namespaced_with(
-            self.kubernetes.client.clone(),
-            namespace,
-            &reduce::snapshots(),
-        );
-        let Some(object) = self.kubernetes.read(api.get_opt(name)).await? else {
-            return Ok(Objects::default());
-        };
-        let (snapshot, mut rows) = (reduce::snapshot(&object), vec![object.reduced()]);
-        let state = match &snapshot {
-            None => "The snapshot is ready to use. What is in it is not checked.",
-            Some(snapshot) if snapshot.is_taken => {
-                "The backend has taken the snapshot, and has not finished copying it."
-            }
-            Some(_) => "The snapshot has not been taken yet, and has no error.",
-        };
-        if let Some(claim) = snapshot.map(|it| it.claim).filter(|claim| is_object_name(claim)) {
-            rows.extend(
-                self.named::<Claim>(Some(namespace), &claim).await?.iter().map(Row::reduced),
-            );
-        }
-        let other = Other {
-            namespace: namespace.to_owned(),
-            snapshot: name.to_owned(),
-            state: state.to_owned(),
-        };
-        Ok(Objects { other: Some(other), rows, ..Objects::default() })
-    }
-
-    async fn of_namespace(&self, name: &str) -> Result<Objects> {
-        let (kubernetes, mut rows) = (&self.kubernetes, Vec::new());
-        let Some(namespace) = kubernetes.get::<Namespace>(name).await? else {
-            return Ok(Objects::default());
-        };
-        let conditions =
-            namespace.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let reasons: Vec<_> = conditions
-            .filter(|it| it.status == "True")
-            .filter_map(|it| it.message.as_deref())
-            .collect();
-        let state = match namespace.metadata.deletion_timestamp {
-            Some(_) => format!("The namespace is Terminating, and no volume was found to hold it. Kubernetes says: {}", events::redacted(&reasons.join(". "))),
-            None => "No incident was found in the namespace. Its mounts were not checked: explain a pod for that.".to_owned(),
-        };
-        kubernetes
-            .list(kubernetes.api(Some(name)), "", |claim: Claim| rows.push(claim.reduced()))
-            .await?;
-        kubernetes
-            .list(kubernetes.api(Some(name)), "", |pod: Pod| rows.push(pod.reduced()))
-            .await?;
-        let api = Api::<DynamicObject>::namespaced_with(
-            kubernetes.client.clone(),
-            name,
-            &reduce::snapshots(),
-        );
-        // A cluster need not have that resource, and the `view` role need not include it.
-        let _ = kubernetes.list(api, "", |snapshot| rows.push(snapshot.reduced())).await;
-        let other = Other { namespace: name.to_owned(), snapshot: String::new(), state };
-        Ok(Objects { other: Some(other), rows, ..Objects::default() })
     }
 
     /// Takes the name for a PV's, a volume's id or a pod's UID. It can take a list of all PVs or claims.

@@ -11,6 +11,7 @@ use kube::{Api, Resource};
 use mountscope_core::cluster::NO_SLOT;
 use mountscope_core::input::cluster::{ClusterView, Question, Stage, Subject, Table, Work};
 use mountscope_core::input::workload::{self, PodState, PodVolume};
+use mountscope_core::remote::name::Resource as Asked;
 use mountscope_core::remote::objects::{self, Objects};
 use mountscope_core::remote::slice::{Answer, Slice, Waited};
 use mountscope_core::words::listed;
@@ -46,6 +47,16 @@ fn is_removal(row: &ClusterView) -> bool {
             | Is::Controller { pod: None, .. }
             | Is::Privileged { plugins: None, .. }
     )
+}
+
+/// Adds what a pod shows of the drivers.
+pub(super) fn count_pod(census: &mut Census, pod: &Pod, rows: &mut Vec<ClusterView>) {
+    for row in census.rows(&pod.key(), Some(pod)).into_iter().filter(|row| !is_removal(row)) {
+        // A list has a namespace's pods in a row.
+        let is_news = rows.iter().rfind(|known| matches!(known, ClusterView::Privileged { .. }))
+            != Some(&row);
+        rows.extend(is_news.then_some(row));
+    }
 }
 
 /// Only a list of all attachments finds those of a volume that no pod uses.
@@ -220,17 +231,7 @@ impl Fetch<'_> {
     async fn add_controllers(&mut self, namespace: Option<&str>) -> Result<()> {
         let (kubernetes, mut census, rows) =
             (&self.remote.kubernetes, Census::default(), &mut self.slice.rows);
-        let take = |pod: Pod| {
-            for row in
-                census.rows(&pod.key(), Some(&pod)).into_iter().filter(|row| !is_removal(row))
-            {
-                // A list has a namespace's pods in a row.
-                let is_news =
-                    rows.iter().rfind(|known| matches!(known, ClusterView::Privileged { .. }))
-                        != Some(&row);
-                rows.extend(is_news.then_some(row));
-            }
-        };
+        let take = |pod: Pod| count_pod(&mut census, &pod, rows);
         let outcome = kubernetes.list(kubernetes.api(namespace), "", take).await;
         if namespace.is_some() {
             return if_allowed(outcome).map(drop);
@@ -283,13 +284,17 @@ impl Fetch<'_> {
 }
 
 fn subjects_of(objects: &Objects) -> Vec<Subject> {
-    let is_snapshot = objects.other.as_ref().is_some_and(|other| !other.snapshot.is_empty());
+    let is_snapshot = objects.other.as_ref().is_some_and(|other| other.resource == Asked::Snapshot);
     let of_row = |row: &ClusterView| match row {
         ClusterView::Snapshot { name, .. } => Some(Subject::Snapshot(name.clone())),
         _ if is_snapshot => None,
         ClusterView::Claim { name, .. } => Some(Subject::Claim(name.clone())),
         ClusterView::Pod { name, pod: Some(_) } => Some(Subject::Pod(name.clone())),
         ClusterView::Volume { name, .. } => Some(Subject::Volume(name.clone())),
+        ClusterView::Node { name, .. } => Some(Subject::Node(name.clone())),
+        ClusterView::Attachment { pv, name, .. } => {
+            Some(Subject::Attachment { pv: pv.clone(), name: name.clone() })
+        }
         _ => None,
     };
     objects.rows.iter().filter_map(of_row).collect()

@@ -69,7 +69,7 @@ impl Health {
             .unwrap_or_else(PoisonError::into_inner)
             .insert(reason, what.clone());
         match (before.flatten(), what) {
-            (None, Some(what)) => tracing::warn!("{}", super::text::printable(&what)),
+            (None, Some(what)) => tracing::warn!("{}", super::terminal::printable(&what)),
             (Some(_), None) => tracing::info!("no longer blind: {reason}"),
             _ => {}
         }

@@ -35,3 +35,14 @@ mod tests {
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), text);
     }
 }
+
+/// To a file that only its owner can read.
+pub fn save(path: &std::path::Path, value: &impl Serialize) -> anyhow::Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    let file =
+        std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(line(value).as_bytes()))
+        .map_err(|error| anyhow::anyhow!("cannot write {}: {error}", path.display()))
+}

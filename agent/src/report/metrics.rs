@@ -21,6 +21,7 @@ use super::labels::{Bounded, storage_helper};
 const CALL_BUCKETS: [f64; 15] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 const STEP_BUCKETS: [f64; 9] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0, 120.0];
+const START_BUCKETS: [f64; 6] = [0.1, 1.0, 5.0, 15.0, 60.0, 300.0];
 /// The oldest are kept. `incidents_open` counts all.
 const MAX_INCIDENT_SERIES: usize = 256;
 const MAX_LABEL_BYTES: usize = 253;
@@ -72,6 +73,7 @@ pub struct Metrics {
     helper_seconds: HistogramVec,
     failures: IntCounterVec,
     ready_seconds: HistogramVec,
+    start_seconds: HistogramVec,
     lost: IntCounterVec,
     captured_bytes: IntCounter,
     kubernetes_requests: IntCounterVec,
@@ -143,6 +145,12 @@ impl Default for Metrics {
                 &CALL_BUCKETS,
                 "From a phase's first attempt to its success.",
             ),
+            start_seconds: new.histograms(
+                "volume_start_duration_seconds",
+                &["driver", "part"],
+                &START_BUCKETS,
+                "The parts of the time from a pod's creation until its volume was ready.",
+            ),
             captured_bytes: new.add(IntCounter::with_opts(Declare::options(
                 "captured_bytes_total",
                 "Bytes of sockets that the kernel passed to the agent.",
@@ -191,6 +199,12 @@ impl Metrics {
     pub fn ready(&self, driver: &str, phase: &str, took: Duration) {
         self.ready_seconds
             .with_label_values(&[self.drivers.admit(driver), phase])
+            .observe(took.as_secs_f64());
+    }
+
+    pub fn start(&self, driver: &str, part: &str, took: Duration) {
+        self.start_seconds
+            .with_label_values(&[self.drivers.admit(driver), part])
             .observe(took.as_secs_f64());
     }
 
@@ -339,7 +353,7 @@ impl Metrics {
         for (event, took) in oldest.into_iter().take(MAX_INCIDENT_SERIES) {
             let volume = event.volume.clone().unwrap_or_default();
             let either = |first: &str, second: &str| {
-                super::text::printable(&clip(
+                super::terminal::printable(&clip(
                     if first.is_empty() { second } else { first },
                     MAX_LABEL_BYTES,
                 ))

@@ -7,14 +7,19 @@ mod labels;
 pub mod metrics;
 pub mod recording;
 pub mod spool;
+pub mod table;
+pub mod terminal;
 pub mod text;
+pub mod timeline;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use mountscope_core::api;
 use mountscope_core::input::loss::Loss;
+use mountscope_core::input::survey::NodeReport;
 use mountscope_core::output::Output;
 use tokio::sync::{Notify, broadcast, oneshot};
 
@@ -33,7 +38,7 @@ pub enum Format {
 
 impl Format {
     /// With its line break.
-    pub fn event(self, event: &api::Event, style: text::Style) -> String {
+    pub fn event(self, event: &api::Event, style: terminal::Style) -> String {
         match self {
             Self::Text => text::event(event, style) + "\n",
             Self::Json => json::line(event),
@@ -51,10 +56,31 @@ pub struct State {
 }
 
 /// What goes into a reporter's snapshot.
+#[derive(Default)]
 pub struct Open {
     pub lines: Vec<api::Event>,
     /// How many more may prove to be incidents, once the API has answered about them.
     pub undecided: usize,
+    pub volumes: Vec<api::VolumeStatus>,
+    pub report: NodeReport,
+}
+
+/// Tells the snapshot's writer that it is out of date.
+#[derive(Default)]
+pub struct Changes {
+    pub of_incidents: Notify,
+    has_minor: AtomicBool,
+}
+
+impl Changes {
+    /// For one that can wait a few seconds.
+    pub fn note_minor(&self) {
+        self.has_minor.store(true, Relaxed);
+    }
+
+    pub fn take_minor(&self) -> bool {
+        self.has_minor.swap(false, Relaxed)
+    }
 }
 
 pub enum Query {
@@ -97,11 +123,10 @@ impl Asker {
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
     pub activity: broadcast::Sender<Arc<api::Activity>>,
-    /// Rung when the open incidents have changed.
-    pub changes: Arc<Notify>,
+    pub changes: Arc<Changes>,
     stdout: Spool,
     format: Format,
-    style: text::Style,
+    style: terminal::Style,
 }
 
 impl Reporter {
@@ -112,7 +137,7 @@ impl Reporter {
             changes: Arc::default(),
             stdout,
             format,
-            style: text::Style::of_stdout(),
+            style: terminal::Style::of_stdout(),
         }
     }
 
@@ -122,8 +147,13 @@ impl Reporter {
 
     /// Gives back what is not only to be reported.
     pub fn take(&self, output: Output) -> Option<Output> {
-        if matches!(output, Output::Event { .. } | Output::Post(_)) {
-            self.changes.notify_one();
+        match &output {
+            Output::Event { .. } | Output::Post(_) => self.changes.of_incidents.notify_one(),
+            Output::Ready { .. } | Output::Started { .. } => self.changes.note_minor(),
+            Output::CallEnded { method, .. } if method.to_string().starts_with("NodeUn") => {
+                self.changes.note_minor()
+            }
+            _ => {}
         }
         match output {
             Output::Event { event, is_new_failure } => self.event(&event, is_new_failure),
@@ -132,6 +162,9 @@ impl Reporter {
             }
             Output::Ready { driver, phase, took } => {
                 self.metrics.ready(&driver, &phase.to_string(), took)
+            }
+            Output::Started { driver, part, took } => {
+                self.metrics.start(&driver, &part.to_string(), took)
             }
             Output::Activity(activity) => drop(self.activity.send(activity.into())),
             Output::Lost(loss) => self.metrics.lost(loss, 1),

@@ -25,6 +25,7 @@ use crate::kernel::Kernel;
 use crate::kernel::records::Assembler;
 use crate::node::discovery::Scan;
 use crate::node::kernel_log::KernelLog;
+use crate::node::survey;
 use crate::report::health::Health;
 use crate::report::recording::Recorder;
 use crate::report::{Open, Query, Reporter, State};
@@ -213,7 +214,12 @@ impl EventLoop {
                 && now() < *asked + EXPLAIN_DELAY
         };
         for (_, query) in self.queries.extract_if(.., |query| !can_wait(query)) {
-            let open = || Open { lines: engine.incidents().for_snapshot(now()), undecided: 0 };
+            let open = || Open {
+                lines: engine.incidents().for_snapshot(now()),
+                undecided: 0,
+                volumes: engine.volumes(now()),
+                report: engine.node_report(),
+            };
             query.answer(|| state(engine), open, |name| engine.explain(name));
         }
     }
@@ -328,6 +334,15 @@ impl EventLoop {
         if !self.engine.concerns(&what) {
             return;
         }
+        if matches!(
+            &what,
+            Observation::Surveyed { .. }
+                | Observation::DriversListed { .. }
+                | Observation::VolumeFound(_)
+        ) || matches!(&what, Observation::PodSeen { pod, .. } if pod.plugin.is_some())
+        {
+            self.reporter.changes.note_minor();
+        }
         let observation = Stamped { at, what };
         self.recorder.iter_mut().for_each(|recorder| recorder.record(&observation));
         self.engine.handle(observation);
@@ -385,10 +400,29 @@ impl EventLoop {
             let is_lasting = std::mem::replace(&mut self.had_unwatched, unwatched.is_some());
             self.health.blind_spot("plugin_socket", unwatched.filter(|_| is_lasting));
             self.note_idle_exclusions();
+            self.survey(at);
             // When a burst of work is over.
             if (SWEEP_EVERY..SWEEP_EVERY * 3).contains(&(at - self.last_record)) {
                 crate::heap::trim();
             }
+        }
+    }
+
+    fn survey(&mut self, at: Moment) {
+        let Some((surveys, root)) =
+            self.workers.surveys.as_mut().zip(self.scan.kubelet_roots.first())
+        else {
+            return;
+        };
+        if let Some(viewer) = self.scan.viewer_of(&format!("{root}/plugins")) {
+            surveys.ask_if_due(
+                at,
+                survey::Request {
+                    kubelet_root: root.clone(),
+                    viewer,
+                    plugins: self.engine.plugin_processes(),
+                },
+            );
         }
     }
 

@@ -11,6 +11,8 @@ use anyhow::bail;
 use mountscope_core::incidents::history::select;
 use mountscope_core::incidents::search;
 use mountscope_core::paths;
+use mountscope_core::remote::context;
+use mountscope_core::remote::fleet::Fleet;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast;
 use tokio_stream::wrappers::errors::BroadcastStreamRecvError;
@@ -19,12 +21,13 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
 
 use crate::api::{self, agent_server};
+use crate::clock::unix_now;
 use crate::cluster::drain;
 use crate::cluster::node::NodeWatch;
 use crate::journal::{Past, kernel_release};
 use crate::node::volumes;
-use crate::report::Query;
 use crate::report::http::Sources;
+use crate::report::{Open, Query};
 
 const MAX_STREAMS: u32 = 16;
 
@@ -154,6 +157,7 @@ impl agent_server::Agent for Api {
         _: Request<api::GetStatusRequest>,
     ) -> Result<Response<api::Status>, Status> {
         let status = self.sources.engine.ask(Query::State).await.ok_or_else(silent)?.status;
+        let volumes = self.sources.engine.ask(Query::Open).await.ok_or_else(silent)?.volumes;
         let unseen = self.sources.health.warnings();
         let losses = self.sources.metrics.losses().filter(|(_, count)| *count > 0);
         let missed = losses
@@ -163,6 +167,7 @@ impl agent_server::Agent for Api {
             hooks: self.hooks.to_owned(),
             kernel: kernel_release(),
             blind_spots: unseen.chain(missed).collect(),
+            volumes,
             ..status
         }))
     }
@@ -181,6 +186,15 @@ impl agent_server::Agent for Api {
             let all = mounted.map(|own| own.volume).chain(failing.map(|own| own.volume));
             found.neighbours =
                 all.chain(status.calls.into_iter().map(|own| own.volume)).flatten().collect();
+        }
+        if self.kubernetes.is_some() && !for_bundle && context::is_wanted(&found.events) {
+            let Open { lines, volumes, report, .. } =
+                engine.ask(Query::Open).await.ok_or_else(silent)?;
+            let mut fleet = Fleet::default();
+            fleet.add_node(&found.events[0].node, report, |_| true);
+            volumes.iter().for_each(|row| fleet.add_volume(row));
+            lines.iter().for_each(|line| fleet.add_incident(line));
+            context::add(&mut found.events, &fleet, &[], unix_now());
         }
         let past = self.past.clone();
         let completed = tokio::task::spawn_blocking(move || {

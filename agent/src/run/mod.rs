@@ -8,6 +8,7 @@ mod looks;
 mod repeats;
 mod rotation;
 pub mod service;
+mod surveys;
 mod turns;
 mod workers;
 
@@ -29,6 +30,7 @@ use self::event_loop::EventLoop;
 use self::grpc::Api;
 use self::inbox::Message;
 use self::service::Service;
+use self::surveys::Surveys;
 use self::workers::Workers;
 use crate::capture::Capture;
 use crate::cluster::client::{Access, Kubernetes};
@@ -169,7 +171,8 @@ pub async fn run(config: Config) -> Result<()> {
     }
 
     let capture = Capture::new(places.excluded_drivers.clone(), settings.minimal, signatures);
-    let workers = Workers::start(places, daemons, kubernetes, inbox.clone(), &health);
+    let surveys = uses_kubernetes.then(|| Surveys::start(inbox.clone(), settings.stall_after * 2));
+    let workers = Workers::start(places, daemons, kubernetes, surveys, inbox.clone(), &health);
     let mut engine = Engine::new(settings);
     engine.keep_journal();
     engine.set_own_pod(own_pod);

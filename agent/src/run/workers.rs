@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 
 use super::inbox::{Inbox, Message};
 use super::looks::Looks;
+use super::surveys::Surveys;
 use crate::clock::now;
 use crate::cluster::node::NodeWatch;
 use crate::cluster::poster::Poster;
@@ -35,6 +36,7 @@ pub struct Workers {
     /// Each starts a scan at once, and may name a socket to exclude.
     hints: mpsc::SyncSender<Option<String>>,
     pub daemons: Daemons,
+    pub surveys: Option<Surveys>,
     kubernetes: Option<(Arc<NodeWatch>, Arc<Poster>)>,
 }
 
@@ -43,6 +45,7 @@ impl Workers {
         places: Places,
         daemons: Daemons,
         kubernetes: Option<(Arc<NodeWatch>, Arc<Poster>)>,
+        surveys: Option<Surveys>,
         inbox: Inbox,
         health: &Arc<Health>,
     ) -> Self {
@@ -75,7 +78,7 @@ impl Workers {
             }
         });
         let looks = Looks::new(inbox.clone());
-        Self { runtime: Handle::current(), inbox, looks, hints, daemons, kubernetes }
+        Self { runtime: Handle::current(), inbox, looks, hints, daemons, surveys, kubernetes }
     }
 
     pub fn rescan(&self, excluded_socket: Option<String>) {

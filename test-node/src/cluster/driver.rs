@@ -31,6 +31,8 @@ pub struct CsiDriver {
     pub registration: Registration,
     /// The folders, relative to kubelet's root, that the plugin's container mounts.
     pub kubelet_folders: Vec<&'static str>,
+    /// It may change the plugin's container.
+    pub adjust: fn(&mut Value),
 }
 
 impl CsiDriver {
@@ -41,6 +43,7 @@ impl CsiDriver {
             node: NODE,
             registration: Registration::Works,
             kubelet_folders: vec![""],
+            adjust: |_| {},
         }
     }
 
@@ -142,6 +145,7 @@ impl CsiDriver {
             "securityContext": {"privileged": true},
             "volumeMounts": plugin_mounts,
         })];
+        (self.adjust)(&mut containers[0]);
         if !matches!(self.registration, Registration::Absent) {
             containers.push(json!({
                 "name": "registrar",

@@ -222,7 +222,7 @@ impl Backend {
             } else if let Some(error) = sidecar.fault("provision") {
                 self.post(sidecar, ("PersistentVolumeClaim", claim), "ProvisioningFailed", &error)?;
             } else if !self.disks.contains_key(&name) {
-                self.create_volume(sidecar.driver, claim, name)?;
+                self.create_volume(sidecar, claim, name)?;
             }
         }
         let is_due = |pv: &&Value| {
@@ -248,19 +248,31 @@ impl Backend {
         Ok(())
     }
 
-    fn create_volume(&mut self, driver: &str, claim: &Value, name: String) -> Result<()> {
+    fn create_volume(
+        &mut self,
+        Sidecar { driver, classes, .. }: &Sidecar,
+        claim: &Value,
+        name: String,
+    ) -> Result<()> {
+        let class = classes
+            .iter()
+            .find(|class| class["metadata"]["name"] == claim["spec"]["storageClassName"])
+            .context("no class")?;
         let (metadata, wanted) = (&claim["metadata"], &claim["spec"]);
         let size = &wanted["resources"]["requests"]["storage"];
         let disk = self.lab.node.image(mebibytes(size).max(16))?.attach()?;
+        // ext4 grows while it is mounted only with CAP_SYS_RESOURCE, which a lab may lack. XFS needs 300 MiB.
+        let fs_type = if mebibytes(size) >= 300 { "xfs" } else { "ext4" };
         let volume = Volume::new(&name)?.on(disk, Lookup::ById)?;
         let spec = json!({
             "accessModes": wanted["accessModes"],
             "volumeMode": wanted["volumeMode"],
             "capacity": {"storage": size},
             "storageClassName": wanted["storageClassName"],
-            "persistentVolumeReclaimPolicy": "Delete",
+            "persistentVolumeReclaimPolicy": class["reclaimPolicy"],
+            "mountOptions": class["mountOptions"],
             "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
-            "csi": {"driver": driver, "volumeHandle": volume.id, "fsType": "ext4"},
+            "csi": {"driver": driver, "volumeHandle": volume.id, "fsType": class["parameters"]["csi.storage.k8s.io/fstype"].as_str().unwrap_or(fs_type)},
         });
         let metadata =
             json!({"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": driver}});

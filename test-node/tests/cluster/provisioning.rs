@@ -13,6 +13,14 @@ pub fn deploy_idle_provisioner(rig: &Rig, provisioner: &str) -> Result<Object> {
     let lease = provisioner.replace('.', "-");
     rig.add_class(provisioner, "Immediate")?;
     let operator = rig.cluster.tenant(&lease)?;
+    let account = format!("--serviceaccount={lease}:default");
+    rig.cluster.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        &lease,
+        "--clusterrole=cluster-admin",
+        &account,
+    ])?;
     let mut spec = Tenant::pod_spec(&[]);
     spec["containers"] = json!([{"name": "plugin", "image": IMAGE}, {"name": "csi-provisioner", "image": sidecar_image("provisioner")}]);
     let pod = operator.pod_from(&format!("{lease}-controller-0"), spec)?;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use test_node::cluster::Cluster;
@@ -32,15 +33,17 @@ impl Laptop {
         Ok(Self { lab: cluster.lab.clone(), kubeconfig })
     }
 
+    pub fn shell(&self, line: &str) -> Result<Command> {
+        let mut shell = self.lab.command("sh")?;
+        shell
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(["-c", &format!("PATH={}:$PATH; {line}", self.lab.file("laptop"))]);
+        Ok(shell)
+    }
+
     /// What a line of shell prints, on stdout and then on stderr.
     pub fn run(&self, line: &str) -> Result<String> {
-        let line = format!("PATH={}:$PATH; {line}", self.lab.file("laptop"));
-        let output = self
-            .lab
-            .command("sh")?
-            .env("KUBECONFIG", &self.kubeconfig)
-            .args(["-c", &line])
-            .output()?;
+        let output = self.shell(line)?.output()?;
         let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
         ensure!(output.status.success(), "{line}: {}: {printed}", output.status);
         Ok(printed)

@@ -8,16 +8,20 @@
 
 mod agents;
 mod alertmanager;
+mod doctor;
 mod grafana;
 mod install;
 mod laptop;
 mod nomad_job;
 mod on_call;
 mod outage;
+mod playground;
 mod prometheus;
+mod questions;
 mod rig;
 mod rotation;
 mod selectors;
+mod trials;
 mod two_nodes;
 mod volumes;
 
@@ -27,6 +31,7 @@ use anyhow::{Context, Result};
 use test_node::lab::scenario::play;
 use test_node::nomad::Nomad;
 
+use crate::playground::Playground;
 use crate::rig::Rig;
 use crate::two_nodes::TwoNodes;
 
@@ -89,6 +94,37 @@ fn a_strict_cluster_of_two_nodes_takes_the_chart() -> Result<()> {
             &[&two_nodes::a_volume_on_a_lost_node_is_named_on_the_new_one],
             &[&two_nodes::helm_test_fails_where_pod_security_refuses_the_agent],
             &[&two_nodes::a_viewer_finds_an_installation_in_another_namespace],
+        ],
+    )
+}
+
+#[test]
+fn faults_are_found_before_a_pod_and_placed_after() -> Result<()> {
+    play(
+        TEST_NODE,
+        |lab| Playground::start(lab),
+        &[
+            &[&doctor::a_healthy_cluster_gets_a_few_lines],
+            &[
+                &doctor::beegfs_plugin_has_the_wrong_directories,
+                &doctor::a_plugin_whose_mounts_do_not_propagate,
+                &doctor::spectrum_scale_driver_is_not_on_every_node,
+                &doctor::fsx_provisioner_is_too_old,
+                &doctor::vsphere_attachment_has_lost_its_node,
+                &doctor::an_image_lacks_mkfs_xfs,
+                &doctor::a_node_lacks_a_service_that_its_peer_has_used,
+                &trials::a_class_that_works_passes_and_a_retained_volume_is_removed,
+                &trials::a_bad_mount_option_is_named,
+                &trials::a_class_with_a_free_pv_is_refused,
+            ],
+            &[
+                &trials::an_interruption_in_any_phase_leaves_nothing,
+                &questions::a_bad_rollout_is_named,
+                &questions::one_bad_node_is_named,
+                &questions::one_bad_volume_is_named_after_it_has_moved,
+                &questions::a_slow_attacher_is_named,
+                &questions::a_script_waits_for_a_workload_and_follows_its_incident,
+            ],
         ],
     )
 }

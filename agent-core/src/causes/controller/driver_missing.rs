@@ -30,7 +30,8 @@ fn driver_missing(stuck: &Examined) -> Option<Finding> {
         remedy![
             inspect("See which drivers are installed.").run(sh!("kubectl get csidrivers")),
             change("If the name is right, install that driver and stop here."),
-            matches!(task.goal, Goal::Provision).then(correct_class),
+            task.is_standing.then(|| change("A class cannot be edited, so create it anew with the right name. That leaves its volumes as they are.")),
+            (matches!(task.goal, Goal::Provision) && !task.is_standing).then(correct_class),
         ],
     );
     Some(finding)

@@ -18,6 +18,7 @@ use crate::input::facts::Block;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
+        rule(Test::Standing(would_be_claimed)),
         rule(Test::Failed(still_open)),
         // ext4 gives EBUSY for a filesystem that another node has mounted.
         rule(Test::Failed(device_busy)).needs(users).doubted_by(&[Cause::VolumeLockedElsewhere]),
@@ -163,6 +164,22 @@ fn device_busy(case: &Case) -> Option<Finding> {
             .confirmed_if(case.is_sure() && holder.is_some())
             .detail(holder.or(case.block().map(|_| unseen.to_owned()))),
     )
+}
+
+fn would_be_claimed(standing: &Standing) -> Option<Finding> {
+    let finding = Finding::new(
+        format!(
+            "multipathd takes every new disk, even with one path, and {} has not been seen to use multipath. It could not mount a disk that multipathd has taken.",
+            standing.driver
+        ),
+        remedy![
+            inspect("See which disks it has taken.").run(sh!("multipath -ll")),
+            change(
+                "If this driver's disks have one path, blacklist them in multipath.conf by their vendor and product. A wider entry ends other volumes' failover."
+            ),
+        ],
+    );
+    matches!(standing.state, State::ClaimsEveryDisk).then_some(finding)
 }
 
 #[cfg(feature = "scripted")]

@@ -9,9 +9,10 @@ use crate::causes::shared::programs::{
     IN_KERNEL_WITH_HELPER, ONLY_BY_HELPER, missing_mount_helper, where_helpers_run,
 };
 use crate::filesystems::{is_fuse, known_filesystem};
+use crate::input::survey::Need;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(filesystem_unsupported))],
+    rules: &[rule(Test::Standing(not_in_kernel)), rule(Test::Failed(filesystem_unsupported))],
     yields_to: &[Cause::PathNotVisible],
     can_be_taught: true,
     ..DEFAULT
@@ -39,10 +40,7 @@ fn filesystem_unsupported(case: &Case) -> Option<Finding> {
             "Check the spelling of the filesystem type. A FUSE filesystem needs its mount helper \
              instead of a module."
         )),
-        change(
-            "Install the kernel module on the node, or schedule the workload only on nodes that have it."
-        ),
-        change("Load it.").run(sh!("modprobe {}", argument(name, "MODULE"))),
+        install(name),
         helper.map(|helper| change_plugin(format!("Install {helper} {place} too."))),
     ];
     let summary = format!(
@@ -50,6 +48,27 @@ fn filesystem_unsupported(case: &Case) -> Option<Finding> {
         lack.unwrap_or_default()
     );
     Some(Finding::new(summary, remedy))
+}
+
+fn not_in_kernel(standing: &Standing) -> Option<Finding> {
+    let (name, asker, is_sure) =
+        standing.lacks(|need| if let Need::Filesystem(name) = need { Some(name) } else { None })?;
+    Some(
+        Finding::new(
+            format!("The kernel has no support for {name}, which {asker}."),
+            install(name),
+        )
+        .confirmed_if(is_sure),
+    )
+}
+
+fn install(module: &str) -> Remedy {
+    remedy![
+        change(
+            "Install the kernel module on the node, or schedule the workload only on nodes that have it."
+        ),
+        change("Load it.").run(sh!("modprobe {}", argument(module, "MODULE"))),
+    ]
 }
 
 #[cfg(feature = "scripted")]

@@ -10,9 +10,13 @@ use crate::causes::shared::programs::{
 };
 use crate::csi::OperationKind;
 use crate::filesystems::is_fuse;
+use crate::input::survey::Need;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(helper_missing)).needs(programs)],
+    rules: &[
+        rule(Test::Standing(not_installed)),
+        rule(Test::Failed(helper_missing)).needs(programs),
+    ],
     yields_to: &[Cause::DeviceReadOnly],
     can_be_taught: true,
     ..DEFAULT
@@ -133,6 +137,22 @@ fn helper_missing(case: &Case) -> Option<Finding> {
         )),
     );
     Some(finding.confirmed_if(is_sure).detail(case.told(Sign::NoSuchProgram).filter(|_| !is_sure)))
+}
+
+fn not_installed(standing: &Standing) -> Option<Finding> {
+    let State::Lacks { need, asker, is_sure } = standing.state else { return None };
+    let (summary, remedy) = match need {
+        Need::Program(name) => (
+            format!("The plugin's image lacks {name}"),
+            change_plugin(format!("Use an image of the plugin that has {name}.")),
+        ),
+        Need::NodeProgram(name) => (
+            format!("The node lacks {name}"),
+            change(format!("Install {name} on the node.")).into(),
+        ),
+        _ => return None,
+    };
+    Some(Finding::new(format!("{summary}, which {asker}."), remedy).confirmed_if(is_sure))
 }
 
 #[cfg(feature = "scripted")]

@@ -7,10 +7,12 @@
 
 use crate::causes::prelude::*;
 use crate::input::orchestrator;
+use crate::input::orchestrator::kubelet::{CSI_STAGING, KUBELET};
+use crate::input::survey::Access;
 use crate::paths::{is_at_or_below, parent};
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(path_not_visible))],
+    rules: &[rule(Test::Standing(not_mounted)), rule(Test::Failed(path_not_visible))],
     yields_to: &[Cause::HelperMissing],
     can_be_taught: true,
     ..DEFAULT
@@ -48,6 +50,37 @@ fn path_not_visible(case: &Case) -> Option<Finding> {
             .confirmed_if(says_so && (case.fault.is_none() || case.is_sure()))
             .only_possible_if(!says_so && case.error_points_elsewhere()),
     )
+}
+
+fn not_mounted(standing: &Standing) -> Option<Finding> {
+    let State::Plugin { view, is_seen } = standing.state else { return None };
+    let root = &view.kubelet_root;
+    let (directory, instead, effect) = match (&view.pods, &view.staging) {
+        (Access::Hidden(None), _) if view.can_leave => return None,
+        (Access::Hidden(instead), _) => (
+            format!("{root}/pods"),
+            instead,
+            "Its mounts would fail, or leave a workload on the node's own disk.",
+        ),
+        (_, Access::Hidden(instead @ Some(_))) => (
+            format!("{root}{CSI_STAGING}{}", standing.driver),
+            instead,
+            "It cannot stage a volume.",
+        ),
+        _ => return None,
+    };
+    let has = instead.as_ref().map(|mount| format!(" Its container mounts {mount} instead."));
+    let finding = Finding::new(
+        format!(
+            "The plugin of {} cannot see kubelet's {directory}.{} {effect}",
+            standing.driver,
+            has.unwrap_or_default()
+        ),
+        change_plugin((KUBELET.how_to_share_directory)(root)),
+    );
+    // In a manifest, another root can be a symlink to the real one.
+    let is_under_root = instead.as_ref().is_none_or(|mount| is_at_or_below(mount, root));
+    Some(finding.confirmed_if(!view.can_leave && (is_seen || is_under_root)))
 }
 
 #[cfg(feature = "scripted")]

@@ -4,9 +4,14 @@
 //! - **Fix:** This [changes the plugin](#changing-the-plugin). Run it as root in a privileged container.
 
 use crate::causes::prelude::*;
+use crate::input::orchestrator::kubelet::KUBELET;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(plugin_unprivileged))],
+    rules: &[
+        rule(Test::Standing(cannot_mount))
+            .rules_out(&[Cause::PropagationMissing, Cause::PathNotVisible]),
+        rule(Test::Failed(plugin_unprivileged)),
+    ],
     yields_to: &[Cause::NotIdempotent],
     can_be_taught: true,
     ..DEFAULT
@@ -33,6 +38,22 @@ fn plugin_unprivileged(case: &Case) -> Option<Finding> {
         )),
     );
     Some(finding.detail(said).confirmed_if(refused.is_some() && case.is_sure()))
+}
+
+fn cannot_mount(standing: &Standing) -> Option<Finding> {
+    let State::Plugin { view, .. } = standing.state else { return None };
+    let finding = Finding::confirmed(
+        format!(
+            "The plugin of {} is not privileged, so it cannot mount a volume, and no mount of its could reach the node.",
+            standing.driver
+        ),
+        change_plugin(format!(
+            "Run the plugin as root, and set {}. {}",
+            KUBELET.privileged_setting,
+            (KUBELET.how_to_share_directory)(&view.kubelet_root)
+        )),
+    );
+    (view.is_privileged == Some(false)).then_some(finding)
 }
 
 #[cfg(feature = "scripted")]

@@ -12,11 +12,18 @@ use crate::waits::drivers::Absence;
 use crate::words::clip;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Wait(driver_not_registered))],
+    rules: &[rule(Test::Standing(unserved)), rule(Test::Wait(driver_not_registered))],
     yields_to: &[Cause::DuplicateVolumeHandle],
     phase: Some(Phase::Register),
     ..DEFAULT
 };
+
+const RUN_THE_DAEMON_SET: &str = "Make the driver's DaemonSet run on this node: check its node selector and tolerations. If it \
+    is meant for some nodes only, give the workload the same node selector.";
+const CHECK_THE_REGISTRAR: &str = "Check the node-driver-registrar sidecar in the driver's pod: it must be running, and have \
+    kubelet's plugins_registry directory mounted, under kubelet's real root.";
+const GET_IT_RUNNING: &str =
+    "Get that container running: correct its image or its settings, or fix what it logged last.";
 
 fn driver_not_registered(wait: &Wait) -> Option<Finding> {
     let (reason, advice) = match wait.absence.as_ref()? {
@@ -34,19 +41,16 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
             format!(
                 "its plugin serves {socket}, but that socket has never been registered with kubelet"
             ),
-            "Check the node-driver-registrar sidecar in the driver's pod: it must be running, and have \
-             kubelet's plugins_registry directory mounted, under kubelet's real root.",
+            CHECK_THE_REGISTRAR,
         ),
         Absence::Undecided => (
             "its registration has started, but kubelet has not accepted it".to_owned(),
             "kubelet is waiting for the plugin's NodeGetInfo or for the API server. Check that the \
              registrar's --kubelet-registration-path is the plugin's socket as the node sees it.",
         ),
-        Absence::NotListed if wait.plugin.is_none() => (
-            "its CSINode does not list it".to_owned(),
-            "Make the driver's DaemonSet run on this node: check its node selector and tolerations. If it \
-             is meant for some nodes only, give the workload the same node selector.",
-        ),
+        Absence::NotListed if wait.plugin.is_none() => {
+            ("its CSINode does not list it".to_owned(), RUN_THE_DAEMON_SET)
+        }
         Absence::NotListed => (
             "its CSINode does not list it".to_owned(),
             "Get each container of the driver's pod on this node running, and read its registrar's log.",
@@ -66,11 +70,14 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
         format!(" Its pod there is {}/{}{}.", pod.namespace, pod.name, state.unwrap_or_default())
     });
     let advice = match wait.absence {
-        _ if broken.is_some() => change("Get that container running: correct its image or its settings, or fix what it logged last.").into(),
+        _ if broken.is_some() => change(GET_IT_RUNNING).into(),
         // The fix is often a change to the DaemonSet, which restarts the plugin on every node.
-        Some(Absence::NoPlugin | Absence::NeverAnnounced { .. } | Absence::Undecided | Absence::NotListed) => {
-            change_plugin(advice)
-        }
+        Some(
+            Absence::NoPlugin
+            | Absence::NeverAnnounced { .. }
+            | Absence::Undecided
+            | Absence::NotListed,
+        ) => change_plugin(advice),
         _ => change(advice).into(),
     };
     let pods = inspect("See the pods on the node, and whether the driver's is among them.").run(
@@ -85,6 +92,31 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
         ),
         remedy![pods, advice],
     ))
+}
+
+fn unserved(standing: &Standing) -> Option<Finding> {
+    let State::Unserved(plugin) = standing.state else { return None };
+    let (reason, advice) = match plugin {
+        None => ("No plugin pod runs there".to_owned(), change_plugin(RUN_THE_DAEMON_SET)),
+        Some((pod, None)) => (
+            format!("Its pod {pod} runs, but kubelet has not registered it"),
+            change_plugin(CHECK_THE_REGISTRAR),
+        ),
+        Some((pod, Some(it))) => (
+            format!(
+                "In its pod {pod}, the container {}, with the image {}, {}",
+                it.name,
+                it.image,
+                it.state()
+            ),
+            change(GET_IT_RUNNING).into(),
+        ),
+    };
+    let summary = format!(
+        "{} has no ready, registered plugin on a node that takes pods, so a pod with its volumes would hang there. {reason}.",
+        standing.driver
+    );
+    Some(Finding::confirmed(summary, advice))
 }
 
 #[cfg(feature = "scripted")]

@@ -7,11 +7,12 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::waiting::Wait;
+use crate::words::some_of;
 
 use crate::output::Phase;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Wait(duplicate_volume_handle))],
+    rules: &[rule(Test::Standing(twins)), rule(Test::Wait(duplicate_volume_handle))],
     phase: Some(Phase::Publish),
     ..DEFAULT
 };
@@ -38,6 +39,27 @@ fn duplicate_volume_handle(wait: &Wait) -> Option<Finding> {
         ],
     );
     Some(finding.of_kind(Kind::Failed))
+}
+
+fn twins(standing: &Standing) -> Option<Finding> {
+    let State::Twins(pvs) = standing.state else { return None };
+    let finding = Finding::confirmed(
+        format!(
+            "The PVs {} are one volume: they have the same volumeHandle. A pod with both would hang, and Kubernetes does not keep their users apart.",
+            some_of(pvs)
+        ),
+        remedy![
+            inspect("See who has them, and their reclaim policies.").run(sh!(
+                "kubectl get pv {} {}",
+                argument(pvs.first()?, "PV"),
+                argument(pvs.get(1)?, "OTHER_PV")
+            )),
+            change(
+                "Give each the reclaim policy Retain before you delete any of their claims, as that can delete the data of all. Then keep one."
+            ),
+        ],
+    );
+    Some(finding.of_kind(Kind::Warning))
 }
 
 #[cfg(feature = "scripted")]

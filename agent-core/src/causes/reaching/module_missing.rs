@@ -6,9 +6,10 @@
 
 use crate::causes::prelude::*;
 use crate::causes::shared::modules::{control_device, wanted_module};
+use crate::input::survey::Need;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Failed(module_missing)).needs(modules)],
+    rules: &[rule(Test::Standing(not_loaded)), rule(Test::Failed(module_missing)).needs(modules)],
     yields_to: &[Cause::NodeServiceDown],
     can_be_taught: true,
     ..DEFAULT
@@ -42,21 +43,34 @@ fn module_missing(case: &Case) -> Option<Finding> {
         }
         _ => (format!("The kernel module {name}"), &*name),
     };
-    let module = argument(module, "MODULE");
-    let finding = Finding::new(
-        format!("{what} is not loaded on this node."),
-        remedy![
-            change(
-                "If the node lacks the module, install the kernel's extra modules, or schedule the \
-                 workload only on nodes that have it. Load it on the node."
-            )
-            .run(sh!("modprobe {}", module)),
-            change("Have it loaded at each boot.")
-                .run(sh!("echo {} >> /etc/modules-load.d/storage.conf", module)),
-        ],
-    );
+    let finding = Finding::new(format!("{what} is not loaded on this node."), load(module));
     let finding = finding.detail(said).confirmed_if(is_loaded == Some(false) && case.is_sure());
     Some(finding.only_possible_if(is_loaded == Some(true)))
+}
+
+fn not_loaded(standing: &Standing) -> Option<Finding> {
+    let (name, asker, is_sure) =
+        standing.lacks(|need| if let Need::Module(name) = need { Some(name) } else { None })?;
+    Some(
+        Finding::new(
+            format!("The kernel module {name}, which {asker}, is not loaded."),
+            load(name),
+        )
+        .confirmed_if(is_sure),
+    )
+}
+
+fn load(module: &str) -> Remedy {
+    let module = argument(module, "MODULE");
+    remedy![
+        change(
+            "If the node lacks the module, install the kernel's extra modules, or schedule the \
+                 workload only on nodes that have it. Load it on the node."
+        )
+        .run(sh!("modprobe {}", module)),
+        change("Have it loaded at each boot.")
+            .run(sh!("echo {} >> /etc/modules-load.d/storage.conf", module)),
+    ]
 }
 
 #[cfg(feature = "scripted")]

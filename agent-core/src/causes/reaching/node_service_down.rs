@@ -9,9 +9,13 @@
 use crate::causes::prelude::*;
 use crate::causes::shared::layers::{MULTIPATHD, unmapped_paths};
 use crate::evidence::tools::Tool;
+use crate::input::survey::Need;
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::FailedOrPolling(node_service_down)).needs(services)],
+    rules: &[
+        rule(Test::Standing(not_running)),
+        rule(Test::FailedOrPolling(node_service_down)).needs(services),
+    ],
     yields_to: &[Cause::PluginUnprivileged],
     can_be_taught: true,
     ..DEFAULT
@@ -72,33 +76,11 @@ fn node_service_down(case: &Case) -> Option<Finding> {
                 )),
             ],
         ),
-        Some((name, runs)) => {
-            let (unit, other_way) = match name {
-                "rpc.statd" => {
-                    ("rpc-statd", Some("Or mount with NFS version 4, which does not need it."))
-                }
-
-                _ => (name, None),
-            };
-            let check = (name == MULTIPATHD).then(|| {
-                remedy![
-                    inspect("First see which disks it would claim.").run(sh!("multipath -d")),
-                    change(
-                        "Blacklist those of other drivers, whose volumes would no longer mount."
-                    ),
-                ]
-            });
-            Finding::new(
-                format!("{name} is not running on this node, and the volume needs it."),
-                remedy![
-                    check,
-                    change("Install it on the node if necessary, and start it.")
-                        .run(sh!("systemctl enable --now {}", argument(unit, "UNIT"))),
-                    other_way.map(change),
-                ],
-            )
-            .confirmed_if(runs == Some(false) && case.is_sure() && said.is_some())
-        }
+        Some((name, runs)) => Finding::new(
+            format!("{name} is not running on this node, and the volume needs it."),
+            start(name),
+        )
+        .confirmed_if(runs == Some(false) && case.is_sure() && said.is_some()),
         _ => Finding::new(
             "A service on this node that the plugin relies on is not running, or does not answer on its socket.",
             change(
@@ -109,6 +91,35 @@ fn node_service_down(case: &Case) -> Option<Finding> {
         ),
     };
     Some(finding.detail(said.or_else(|| case.telling_line())))
+}
+
+fn not_running(standing: &Standing) -> Option<Finding> {
+    let (name, asker, is_sure) =
+        standing.lacks(|need| if let Need::Service(name) = need { Some(name) } else { None })?;
+    Some(
+        Finding::new(format!("{name}, which {asker}, is not running."), start(name))
+            .confirmed_if(is_sure),
+    )
+}
+
+fn start(name: &str) -> Remedy {
+    let (unit, other_way) = match name {
+        "rpc.statd" => ("rpc-statd", Some("Or mount with NFS version 4, which does not need it.")),
+
+        _ => (name, None),
+    };
+    let check = (name == MULTIPATHD).then(|| {
+        remedy![
+            inspect("First see which disks it would claim.").run(sh!("multipath -d")),
+            change("Blacklist those of other drivers, whose volumes would no longer mount."),
+        ]
+    });
+    remedy![
+        check,
+        change("Install it on the node if necessary, and start it.")
+            .run(sh!("systemctl enable --now {}", argument(unit, "UNIT"))),
+        other_way.map(change),
+    ]
 }
 
 #[cfg(feature = "scripted")]

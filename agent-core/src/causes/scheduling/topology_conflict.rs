@@ -7,10 +7,14 @@
 
 use crate::causes::prelude::*;
 use crate::input::cluster::Placement;
-use crate::words::clip;
+use crate::words::{clip, some_of};
 
 pub const CAUSE: Definition = Definition {
-    rules: &[rule(Test::Stuck(misplaced)), rule(Test::Stuck(no_place))],
+    rules: &[
+        rule(Test::Standing(stranded)),
+        rule(Test::Stuck(misplaced)),
+        rule(Test::Stuck(no_place)),
+    ],
     is_ticket: true,
     reporter: Reporter::Cluster,
     ..DEFAULT
@@ -73,6 +77,21 @@ fn no_place(stuck: &Examined) -> Option<Finding> {
         quote("The scheduler said", message)
     );
     Some(Finding::new(summary, change(fix)))
+}
+
+fn stranded(standing: &Standing) -> Option<Finding> {
+    let State::Stranded { pvs, selector } = standing.state else { return None };
+    let finding = Finding::confirmed(
+        format!(
+            "The cluster has no node with {}, so no pod can use {}.",
+            clip(selector, 200),
+            some_of(pvs)
+        ),
+        change(
+            "Add a node there, unless an autoscaler does that on demand. A volume cannot move: to run elsewhere, restore a snapshot there into a new claim.",
+        ),
+    );
+    Some(finding.of_kind(Kind::Warning))
 }
 
 #[cfg(feature = "scripted")]

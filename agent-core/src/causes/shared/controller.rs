@@ -3,7 +3,7 @@
 use crate::causes::prelude::*;
 use crate::cluster::logs::{Complaint, complaint};
 use crate::cluster::{Goal, Leadership, Progress, Replica, Task};
-use crate::input::cluster::{Container, LogLine, Trouble};
+use crate::input::cluster::{Container, Job, LogLine, Trouble};
 
 /// They say whose turn it is, so any cause that says why sets them aside.
 pub const STALLS: &[Cause] = &[
@@ -31,6 +31,13 @@ impl Examined {
     pub(crate) fn describe(&self, task: &Task) -> String {
         let (age, volume, driver) = (format_duration(self.age), &self.key.volume, &task.driver);
         match &task.goal {
+            _ if task.is_standing => match task.goal.job() {
+                Job::Provisioner => "New claims would stay Pending.",
+                Job::Attacher => "Its volumes would not be attached or detached.",
+                Job::Resizer => "Its volumes would not grow.",
+                Job::Snapshotter => "Its snapshots would not be taken.",
+            }
+            .to_owned(),
             Goal::Provision => format!("The claim has waited {age} for a volume of {driver}."),
             Goal::Resize { capacity, asked } => {
                 format!("The claim has waited {age} to grow from {capacity} to {asked}.")
@@ -179,11 +186,13 @@ impl Task {
             ),
         };
         let first = match self.replica() {
-            Some(replica) => replica.read_log(&replica.sidecar.container),
-            None => inspect(format!(
+            Some(replica) => Some(replica.read_log(&replica.sidecar.container)),
+            // Its error shows that it runs.
+            None if matches!(self.progress, Progress::Failing(_)) => None,
+            None => Some(inspect(format!(
                 "Check that the driver's controller runs and has the {} sidecar, and read that sidecar's log.",
                 self.sidecar_name()
-            )),
+            ))),
         };
         let advice = advice.unwrap_or_else(|| change("Fix what keeps it from its work.").into());
         let summary = format!("{} {state} {}", stuck.describe(self), self.place());

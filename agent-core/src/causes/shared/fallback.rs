@@ -12,7 +12,7 @@ pub fn complete(case: &Case, cause: Cause, mut finding: Finding) -> Finding {
     let logged = case.last_logged().filter(|line| case.fault.is_none() && !line.text.is_empty());
     finding = if cause == Cause::PluginError { finding.lead(error) } else { finding.detail(error) };
     finding = finding.detail(logged.map(|line| quote("The plugin logged", &line.text)));
-    finding = finding.detail(views::path_difference(case));
+    finding = finding.detail(views::path_difference(case)).detail(views::contradiction(case));
     let is_telling = |step: &Step| step.ended.is_none() || !case.operation.is_active();
     let mut unplaced: Vec<String> = Vec::new();
     for steps in &case.unplaced {

@@ -18,6 +18,7 @@ pub mod network;
 pub mod probe;
 pub mod programs;
 pub mod sizes;
+pub mod standing;
 pub mod taught;
 pub mod views;
 pub mod waiting;

@@ -52,3 +52,17 @@ pub fn device_difference(case: &Case, path: &str) -> Option<String> {
         "At {path} the node has {name}, and the plugin {plugins}: its mount at {mount_point} is not the node's."
     ))
 }
+
+pub fn says_not_mounted(error: &str) -> bool {
+    let error = error.to_ascii_lowercase();
+    ["not mounted", "n't mounted", "not a mount", "no mount", "unmounted"]
+        .iter()
+        .any(|words| error.contains(words))
+}
+
+/// For a plugin that takes the call's path for bare.
+pub fn contradiction(case: &Case) -> Option<String> {
+    let seen =
+        case.facts.for_caller.as_ref()?.last().filter(|_| says_not_mounted(&case.error().text))?;
+    Some(format!("But the agent sees a mount at {}, as {}.", case.path(), seen.fstype))
+}

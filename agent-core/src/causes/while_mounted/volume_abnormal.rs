@@ -5,6 +5,7 @@
 //! - **Fix:** Fix the problem that the driver's message describes.
 
 use crate::causes::prelude::*;
+use crate::causes::shared::views::says_not_mounted;
 
 pub const CAUSE: Definition = Definition {
     rules: &[
@@ -34,6 +35,15 @@ pub const CAUSE: Definition = Definition {
 
 const STATISTICS_FAILURES: u32 = 3;
 
+fn contradiction(volume: &InUse, said: &str) -> Option<String> {
+    let seen = volume.mount.seen.as_ref().filter(|_| says_not_mounted(said))?;
+    Some(format!(
+        "But the agent sees it mounted at {}, as {}, so the plugin's own view or test is wrong.",
+        volume.mount.callers_path(),
+        seen.fstype
+    ))
+}
+
 fn reported_abnormal(volume: &InUse) -> Option<Finding> {
     let (failures, error) = &volume.watched.statistics_failures;
     let said = volume
@@ -46,7 +56,11 @@ fn reported_abnormal(volume: &InUse) -> Option<Finding> {
         change("Fix what the driver's message describes, and check the volume at the provider."),
     );
     let said = said.filter(|_| !volume.has_other_incident)?;
-    Some(finding.detail((!said.is_empty()).then(|| quote("The plugin said", said))))
+    Some(
+        finding
+            .detail((!said.is_empty()).then(|| quote("The plugin said", said)))
+            .detail(contradiction(volume, said)),
+    )
 }
 
 fn statistics_fail(volume: &InUse) -> Option<Finding> {
@@ -65,7 +79,7 @@ fn statistics_fail(volume: &InUse) -> Option<Finding> {
     if *failures < STATISTICS_FAILURES || !is_news || volume.has_other_incident {
         return None;
     }
-    Some(finding.detail(said).of_kind(Kind::Warning))
+    Some(finding.detail(said).detail(contradiction(volume, &error.text)).of_kind(Kind::Warning))
 }
 
 #[cfg(feature = "scripted")]

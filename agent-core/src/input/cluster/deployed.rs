@@ -5,11 +5,22 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::input::survey::Release;
 use crate::words::Text;
 
 /// What a sidecar does. Its name is in its container's name or image.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -88,8 +99,8 @@ pub struct ControllerPod {
 #[serde(default)]
 pub struct NodePlugin {
     pub traits: Traits,
-    /// Of the container that has had most.
-    pub restarts: u32,
+    /// Without its pod's name.
+    pub release: Release,
     /// The first that does not run.
     pub broken: Option<Container>,
 }

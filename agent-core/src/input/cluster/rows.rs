@@ -193,4 +193,6 @@ pub struct Class {
     pub waits_for_consumer: bool,
     pub allows_expansion: bool,
     pub is_default: bool,
+    /// Empty unless its parameters name one.
+    pub fs_type: String,
 }

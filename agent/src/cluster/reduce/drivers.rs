@@ -8,9 +8,10 @@ use kube::ResourceExt;
 use mountscope_core::input::cluster::{
     ClusterView, Container, ControllerPod, Job, NodePlugin, Sidecar, Traits, Trouble, fingerprint,
 };
+use mountscope_core::input::survey::Release;
 use strum::VariantArray;
 
-use super::short;
+use super::{created, seconds, short};
 use crate::cluster::events;
 
 const MAX_NAMES: usize = 64;
@@ -61,7 +62,7 @@ fn is_registrar(container: &core::Container) -> bool {
 }
 
 /// Whether it can be the driver's own program.
-fn is_plugin(container: &core::Container) -> bool {
+pub(super) fn is_plugin(container: &core::Container) -> bool {
     let is_probe = [repository(container), &container.name]
         .iter()
         .any(|name| name.contains("liveness") || name.contains("health-monitor"));
@@ -194,10 +195,20 @@ pub fn node_plugin(pod: &core::Pod) -> Option<NodePlugin> {
     let mut containers: Vec<_> =
         spec.containers.iter().map(|it| (!is_plugin(it), container(pod, it))).collect();
     containers.sort_by_key(|(is_beside_plugin, _)| *is_beside_plugin);
-    let restarts = containers.iter().map(|(_, it)| it.restarts).max().unwrap_or_default();
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let ends = statuses
+        .filter_map(|status| status.last_state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+    let release = Release {
+        pod: String::new(),
+        image: containers.first().map(|(_, it)| it.image.clone()).unwrap_or_default(),
+        revision: pod.labels().get("controller-revision-hash").cloned().unwrap_or_default(),
+        since: created(pod),
+        restarts: containers.iter().map(|(_, it)| it.restarts).max().unwrap_or_default(),
+        restarted: ends.map(seconds).max().unwrap_or_default(),
+    };
     let broken = failed_start(pod, spec)
         .or(containers.into_iter().map(|(_, it)| it).find(|it| it.trouble.is_some()));
-    Some(NodePlugin { traits: traits(pod, spec), restarts, broken })
+    Some(NodePlugin { traits: traits(pod, spec), release, broken })
 }
 
 fn has_host_path(spec: &core::PodSpec) -> bool {

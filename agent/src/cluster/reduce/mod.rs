@@ -2,6 +2,7 @@
 
 mod claims;
 pub mod drivers;
+pub mod manifest;
 mod pods;
 
 use k8s_openapi::api::core::v1 as core;
@@ -17,7 +18,7 @@ use super::events;
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_FINALIZERS: usize = 8;
-const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 /// A kind of object that gives one row.
 pub trait Row: Sized {
@@ -35,7 +36,7 @@ pub fn seconds(time: &Time) -> u64 {
     time.0.as_second().try_into().unwrap_or_default()
 }
 
-fn created(object: &impl ResourceExt) -> u64 {
+pub fn created(object: &impl ResourceExt) -> u64 {
     object.creation_timestamp().as_ref().map(seconds).unwrap_or_default()
 }
 
@@ -57,7 +58,7 @@ fn deletion(object: &impl ResourceExt) -> Option<Deletion> {
 }
 
 /// When one of these fields was last set, or else when the object was made.
-fn set_at(object: &impl ResourceExt, has_field: fn(&Value) -> bool) -> u64 {
+pub fn set_at(object: &impl ResourceExt, has_field: fn(&Value) -> bool) -> u64 {
     let entries = object
         .managed_fields()
         .iter()
@@ -143,6 +144,12 @@ impl Row for StorageClass {
             is_default: class.annotations().iter().any(|(name, value)| {
                 name.ends_with("kubernetes.io/is-default-class") && value == "true"
             }),
+            fs_type: (class.parameters.iter().flatten())
+                .find(|(name, _)| {
+                    name.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("fstype"))
+                })
+                .map(|(_, value)| short(&value.to_ascii_lowercase()))
+                .unwrap_or_default(),
         });
         ClusterView::Class { name, class }
     }

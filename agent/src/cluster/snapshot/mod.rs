@@ -17,6 +17,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mountscope_core::api;
+use mountscope_core::input::survey::NodeReport;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::posted::short_hash;
@@ -31,8 +33,10 @@ const STALE_AFTER: Duration = Duration::from_secs(150);
 const FORMAT: u32 = 1;
 const HEAD_KEY: &str = "snapshot.json";
 const LINES_KEY: &str = "incidents.jsonl.gz";
+const VOLUMES_KEY: &str = "volumes.jsonl.gz";
 /// A ConfigMap takes 1 MiB. The rest is for what the compressor has not yet put out.
-const MAX_PACKED_BYTES: usize = 896 << 10;
+const MAX_PACKED_BYTES: usize = 768 << 10;
+const MAX_VOLUMES_BYTES: usize = 64 << 10;
 const MAX_UNPACKED_BYTES: u64 = 128 << 20;
 const MAX_NODE_NAME_BYTES: usize = 200;
 
@@ -52,6 +56,8 @@ pub struct Head {
     pub blind_spots: Vec<String>,
     /// The reporter wrote this as it exited.
     pub has_stopped: bool,
+    pub volumes_left_out: usize,
+    pub report: NodeReport,
 }
 
 impl Head {
@@ -68,6 +74,37 @@ pub struct Snapshot {
     pub head: Head,
     /// The incidents' lines, gzipped. Empty if there are none.
     packed: Vec<u8>,
+    /// The same of its volumes' rows.
+    volumes: Vec<u8>,
+}
+
+/// Takes the groups from the first on, as far as they fit. Also gives how many did not.
+fn pack<'a, T: Serialize + 'a>(
+    groups: impl Iterator<Item = &'a [T]>,
+    limit: usize,
+) -> Result<(Vec<u8>, usize)> {
+    let (mut packer, mut left_out) = (None, 0);
+    for group in groups {
+        let packer =
+            packer.get_or_insert_with(|| GzEncoder::new(Vec::new(), Compression::default()));
+        match packer.get_ref().len() < limit {
+            true => {
+                group.iter().try_for_each(|line| packer.write_all(json::line(line).as_bytes()))?
+            }
+            false => left_out += 1,
+        }
+    }
+    Ok((packer.map(GzEncoder::finish).transpose()?.unwrap_or_default(), left_out))
+}
+
+/// One at a time, because a large snapshot unpacks to many megabytes.
+fn unpack<T: DeserializeOwned>(packed: &[u8], mut take: impl FnMut(T)) -> Result<()> {
+    if !packed.is_empty() {
+        for line in BufReader::new(GzDecoder::new(packed).take(MAX_UNPACKED_BYTES)).lines() {
+            take(serde_json::from_str(&line?)?);
+        }
+    }
+    Ok(())
 }
 
 /// The name of the snapshot of a node's agent, or with "" of `mountscope cluster`.
@@ -80,20 +117,16 @@ fn name(node: &str) -> String {
 }
 
 impl Snapshot {
-    /// Takes the incidents from the first on, as far as they fit. The lines of one must be adjacent.
-    fn new(mut head: Head, lines: &[api::Event]) -> Result<Self> {
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-        for incident in lines.chunk_by(|a, b| a.incident == b.incident) {
-            if packer.get_ref().len() >= MAX_PACKED_BYTES {
-                head.left_out += 1;
-                continue;
-            }
-            for line in incident {
-                packer.write_all(json::line(line).as_bytes())?;
-            }
-        }
-        let packed = if lines.is_empty() { Vec::new() } else { packer.finish()? };
-        Ok(Self { head: Head { format: FORMAT, ..head }, packed })
+    /// The lines of one incident must be adjacent.
+    fn new(head: Head, lines: &[api::Event], volumes: &[api::VolumeStatus]) -> Result<Self> {
+        let (packed, left_out) =
+            pack(lines.chunk_by(|a, b| a.incident == b.incident), MAX_PACKED_BYTES)?;
+        let (volumes, volumes_left_out) = pack(volumes.chunks(1), MAX_VOLUMES_BYTES)?;
+        Ok(Self {
+            head: Head { format: FORMAT, left_out, volumes_left_out, ..head },
+            packed,
+            volumes,
+        })
     }
 
     fn to_object(&self) -> ConfigMap {
@@ -106,7 +139,11 @@ impl Snapshot {
                 ..ObjectMeta::default()
             },
             data: Some([(HEAD_KEY.to_owned(), json::line(&self.head))].into()),
-            binary_data: Some([(LINES_KEY.to_owned(), ByteString(self.packed.clone()))].into()),
+            binary_data: Some(
+                [(LINES_KEY, &self.packed), (VOLUMES_KEY, &self.volumes)]
+                    .map(|(key, bytes)| (key.to_owned(), ByteString(bytes.clone())))
+                    .into(),
+            ),
             immutable: None,
         }
     }
@@ -121,20 +158,18 @@ impl Snapshot {
         if let Some(time) = ours.filter_map(|write| write.time.as_ref()).max() {
             head.written = time.0;
         }
-        let packed = object.binary_data.and_then(|mut data| data.remove(LINES_KEY));
-        Ok(Self { head, packed: packed.unwrap_or_default().0 })
+        let mut data = object.binary_data.unwrap_or_default();
+        let [packed, volumes] =
+            [LINES_KEY, VOLUMES_KEY].map(|key| data.remove(key).unwrap_or_default().0);
+        Ok(Self { head, packed, volumes })
     }
 
-    /// One at a time, because a large snapshot unpacks to many megabytes.
-    pub fn read_lines(&self, mut take: impl FnMut(api::Event)) -> Result<()> {
-        if self.packed.is_empty() {
-            return Ok(());
-        }
-        let unpacked = GzDecoder::new(&*self.packed).take(MAX_UNPACKED_BYTES);
-        for line in BufReader::new(unpacked).lines() {
-            take(serde_json::from_str(&line?)?);
-        }
-        Ok(())
+    pub fn read_lines(&self, take: impl FnMut(api::Event)) -> Result<()> {
+        unpack(&self.packed, take)
+    }
+
+    pub fn read_volumes(&self, take: impl FnMut(api::VolumeStatus)) -> Result<()> {
+        unpack(&self.volumes, take)
     }
 }
 
@@ -153,11 +188,22 @@ mod tests {
     }
 
     fn through_the_api(lines: &[api::Event]) -> (Head, Vec<api::Event>) {
-        let object = Snapshot::new(Head::default(), lines).unwrap().to_object();
-        assert!(object.binary_data.as_ref().unwrap()[LINES_KEY].0.len() < 1 << 20);
+        let rows =
+            Vec::from_iter(lines.iter().map(|line| api::VolumeStatus {
+                node: line.summary.clone(),
+                ..Default::default()
+            }));
+        let object = Snapshot::new(Head::default(), lines, &rows).unwrap().to_object();
+        assert!(
+            object.binary_data.iter().flatten().map(|(_, bytes)| bytes.0.len()).sum::<usize>()
+                < 1000 << 10
+        );
         assert_eq!(object.labels().contains_key(HAS_INCIDENTS), !lines.is_empty());
         let (snapshot, mut read) = (Snapshot::from_object(object).unwrap(), Vec::new());
         snapshot.read_lines(|line| read.push(line)).unwrap();
+        let mut count = snapshot.head.volumes_left_out;
+        snapshot.read_volumes(|_| count += 1).unwrap();
+        assert_eq!(count, rows.len());
         (snapshot.head, read)
     }
 

@@ -10,15 +10,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use mountscope_core::api;
+use mountscope_core::input::survey::NodeReport;
 use mountscope_core::input::workload::Object;
-use tokio::sync::{Mutex, Notify, OnceCell};
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{HEARTBEAT, Head, Snapshot, name};
 use crate::cluster::client::{Kubernetes, if_allowed};
 use crate::cluster::{BACKOFF, jittered};
 use crate::report::health::Health;
-use crate::report::{Asker, Open, Query};
+use crate::report::{Asker, Changes, Open, Query};
 
 pub(super) const MANAGER: &str = "mountscope";
 const BLIND_SPOT: &str = "snapshot";
@@ -39,7 +40,7 @@ pub struct Writer {
     /// It owns the snapshot, so Kubernetes removes that with the node or the installation.
     own_pod: Option<Object>,
     health: Arc<Health>,
-    earlier: OnceCell<Vec<api::Event>>,
+    earlier: OnceCell<(Vec<api::Event>, NodeReport)>,
     written: Mutex<Option<Snapshot>>,
 }
 
@@ -64,16 +65,21 @@ impl Writer {
 
     /// What the last run on this node left open, if its snapshot is still there.
     pub async fn earlier(&self) -> Result<&[api::Event]> {
+        Ok(&self.read_earlier().await?.0)
+    }
+
+    async fn read_earlier(&self) -> Result<&(Vec<api::Event>, NodeReport)> {
         let read = async || {
             let found = self.kubernetes.get_in(self.namespace(), &name(&self.node)).await;
-            let mut lines = Vec::new();
+            let (mut lines, mut report) = (Vec::new(), NodeReport::default());
             if let Some(Ok(snapshot)) = if_allowed(found)?.flatten().map(Snapshot::from_object) {
                 // A damaged one is about to be replaced.
                 let _ = snapshot.read_lines(|line| lines.push(line));
+                report = snapshot.head.report;
             }
-            anyhow::Ok(lines)
+            anyhow::Ok((lines, report))
         };
-        Ok(self.earlier.get_or_try_init(read).await?)
+        self.earlier.get_or_try_init(read).await
     }
 
     fn blind_spots(&self) -> Vec<String> {
@@ -82,7 +88,7 @@ impl Writer {
         hiding.map(|(reason, _)| reason.to_owned()).collect()
     }
 
-    pub async fn run(self: Arc<Self>, engine: Asker, changes: Arc<Notify>) {
+    pub async fn run(self: Arc<Self>, engine: Asker, changes: Arc<Changes>) {
         while !self.health.is_ready() {
             sleep(AWAIT_READINESS).await;
         }
@@ -105,10 +111,12 @@ impl Writer {
         }
     }
 
-    async fn await_change(&self, written: &Head, changes: &Notify) {
+    async fn await_change(&self, written: &Head, changes: &Changes) {
         let heartbeat = Instant::now() + HEARTBEAT - jittered(HEARTBEAT / 6);
-        while timeout(COMPARE_EVERY, changes.notified()).await.is_err() {
-            let has_changed = written.undecided > 0 || written.blind_spots != self.blind_spots();
+        while timeout(COMPARE_EVERY, changes.of_incidents.notified()).await.is_err() {
+            let has_changed = changes.take_minor()
+                || written.undecided > 0
+                || written.blind_spots != self.blind_spots();
             if has_changed || Instant::now() >= heartbeat {
                 return;
             }
@@ -118,18 +126,27 @@ impl Writer {
     /// Returns what the snapshot says of itself, and its size.
     async fn write_current(&self, engine: &Asker) -> Result<(Head, usize)> {
         let mut written = self.written.lock().await;
-        let Some(Open { lines, undecided }) = engine.ask(Query::Open).await else {
+        let Some(Open { lines, undecided, volumes, mut report }) = engine.ask(Query::Open).await
+        else {
             anyhow::bail!("the engine does not answer");
         };
+        if let Some(earlier) = written
+            .as_ref()
+            .map(|last| &last.head.report)
+            .or(self.earlier.get().map(|(_, report)| report))
+        {
+            report.continue_from(earlier);
+        }
         let head = Head {
+            report,
             node: self.node.clone(),
             written: Timestamp::now(),
             undecided,
             blind_spots: self.blind_spots(),
             ..Head::default()
         };
-        let snapshot = Snapshot::new(head, &lines)?;
-        drop(lines);
+        let snapshot = Snapshot::new(head, &lines, &volumes)?;
+        drop((lines, volumes));
         self.write(&snapshot).await?;
         let snapshot = written.insert(snapshot);
         Ok((snapshot.head.clone(), snapshot.packed.len()))

@@ -4,10 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use test_node::cluster::{Claim, CsiDriver, NODE, Object, Pod};
 
-use super::{
-    Administrator, STORAGE, ensure_refused, ensure_shows, ensure_whole, incident_of, read,
-    with_data,
-};
+use super::{Administrator, STORAGE, ensure_refused, ensure_whole, incident_of, read, with_data};
 use crate::rig::{ATTACHING, Rig};
 
 /// A claim that is attached to the node for one pod, and that pod's successor on the real node.
@@ -93,10 +90,8 @@ pub fn a_detachments_error_is_fixed(rig: &Rig) -> Result<()> {
     let event = rig.checks.await_cause("detach_stalled", |event| {
         event.volume.pv == claim.volume.pv && event.names(complaint)
     })?;
-    Administrator::of_the_cluster(rig, event).follow("detach_stalled", |reader| {
-        ensure_shows(&reader.runs("See its state")?, complaint)?;
-        reader.does("Fix the error", || attachment.release())
-    })?;
+    Administrator::of_the_cluster(rig, event)
+        .follow("detach_stalled", |reader| reader.does("Fix the error", || attachment.release()))?;
     let pod = tenant.pod("app-again", &[&claim.object])?;
     attachment.grant()?;
     ensure_whole(rig, &pod, &claim)

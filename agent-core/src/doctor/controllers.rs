@@ -1,0 +1,103 @@
+//! A driver's sidecars, and its attachments to nodes that are gone.
+
+use super::{Installation, JobState, Line, Severity, classes_in_words};
+use crate::api;
+use crate::cause::Cause;
+use crate::causes::{self, STALLS, Subject, about};
+use crate::cluster::{Leadership, View};
+use crate::input::cluster::Job;
+use crate::words::{counted, listed};
+
+/// `passed` gets a sentence for what is well.
+pub(super) fn examine(
+    installation: &Installation,
+    view: &View,
+    driver: &str,
+    lines: &mut Vec<Line>,
+    passed: &mut Vec<String>,
+) {
+    let (mut running, mut elsewhere, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
+    for JobState { job, details, log, .. } in
+        installation.jobs.iter().filter(|state| state.driver == driver)
+    {
+        let examined = view.examine_job((driver, *job), details, log, installation.slice.time);
+        let Some(task) = examined.task() else { continue };
+        let says_why = |cause: Cause| {
+            !STALLS.contains(&cause)
+                && !about(cause).is_fallback
+                && !(cause == Cause::DriverMissing && installation.is_registered(driver))
+        };
+        let Some(diagnosis) =
+            causes::diagnose(Subject::Stuck(&examined)).filter(|found| says_why(found.cause))
+        else {
+            match (task.replica(), &task.deployment.leadership) {
+                (Some(_), _) => running.push(*job),
+                (None, Leadership::Held) => elsewhere.push(*job),
+                (None, _) => unseen.extend(task.deployment.is_searched.then_some(*job)),
+            }
+            continue;
+        };
+        let (cause, mut line) =
+            (diagnosis.cause, Line::of(driver, diagnosis, &api::Volume::default()));
+        if cause == Cause::DriverMissing {
+            let classes = Vec::from_iter(installation.classes_of(driver).map(|(name, _)| name));
+            line.summary += &format!(" It is named by {}.", classes_in_words(&classes));
+            lines.push(line);
+            break;
+        }
+        // Volumes mount without these.
+        let line = line.at_most(if matches!(job, Job::Resizer | Job::Snapshotter) {
+            Severity::Warning
+        } else {
+            Severity::Error
+        });
+        // One container that is down stops every sidecar beside it.
+        let is_known = |other: &Line| {
+            cause == Cause::ControllerDown
+                && other.check == line.check
+                && other.remedy == line.remedy
+        };
+        if !lines.iter().any(is_known) {
+            lines.push(line);
+        }
+    }
+    if !elsewhere.is_empty() {
+        passed.push(format!("Its {} has a leader outside the cluster's pods.", listed(elsewhere)));
+    }
+    if !running.is_empty() {
+        passed.push(format!(
+            "Its {} {}.",
+            listed(&running),
+            if running.len() == 1 { "runs" } else { "run" }
+        ));
+    }
+    if !unseen.is_empty() {
+        let summary = format!(
+            "No pod with its {} was found. On a managed cluster that runs outside.",
+            listed(unseen)
+        );
+        let line = Line::new("controller", Severity::NotChecked, summary)
+            .advising("`mountscope try CLASS` shows whether it works.");
+        lines.push(Line { driver: driver.to_owned(), ..line });
+    }
+    lines.extend(orphans(installation, view, driver));
+}
+
+fn orphans(installation: &Installation, view: &View, driver: &str) -> Option<Line> {
+    let examined = installation
+        .slice
+        .subjects
+        .iter()
+        .filter_map(|answer| installation.slice.examine(view, answer));
+    let all = Vec::from_iter(examined.filter(|it| it.key.driver == driver));
+    let first = all.first()?;
+    let mut line = Line::of(driver, causes::diagnose(Subject::Stuck(first))?, &first.targets[0].1);
+    if all.len() > 1 {
+        line.summary +=
+            &format!(" In all, {} are on nodes that are gone.", counted(all.len(), "attachment"));
+    }
+    line.nodes = all.iter().map(|it| it.node().to_owned()).collect();
+    line.nodes.sort();
+    line.nodes.dedup();
+    Some(line)
+}

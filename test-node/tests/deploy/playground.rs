@@ -1,0 +1,81 @@
+//! Two nodes with the chart, and a driver that takes volumes through their whole lives.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use test_node::cluster::controller::JOBS;
+use test_node::cluster::{Cluster, Controller, CsiDriver, NODE, SECOND_NODE, Sidecars, Worker};
+use test_node::lab::Lab;
+
+use crate::laptop::Laptop;
+use crate::rig::{NAMESPACE, helm};
+use crate::{DEPLOY, REPOSITORY, image_archive};
+
+pub const DRIVER: &str = "disk.example.org";
+
+pub struct Playground {
+    /// First, so that they stop before the cluster does.
+    _sidecars: Sidecars,
+    _second: Worker,
+    pub cluster: Cluster,
+    pub admin: Laptop,
+}
+
+impl Playground {
+    pub fn start(lab: &Lab) -> Result<Self> {
+        let (cluster, image) = (Cluster::start(lab)?, image_archive()?);
+        cluster.import_image(Path::new(&image))?;
+        cluster.add_sidecar_images()?;
+        let admin = Laptop::with_role(&cluster, "administrator", "cluster-admin", None)?;
+        let rig = Self {
+            _sidecars: Sidecars::start(&cluster),
+            _second: cluster.add_worker(&[Path::new(&image)])?,
+            admin,
+            cluster,
+        };
+        rig.cluster.tenant(NAMESPACE)?;
+        let values = format!("--set=image.repository={REPOSITORY},agent.stallAfter=20s");
+        helm(&rig.cluster, &["install", NAMESPACE, &format!("{DEPLOY}/chart"), &values])?;
+        let controller = Controller::deploy(&rig.cluster, DRIVER, &JOBS, |_| {})?;
+        rig.install(CsiDriver::attaching(DRIVER))?;
+        controller.await_pod(&rig.cluster)?;
+        rig.admin.run("mountscope agents --wait 2m")?;
+        Ok(rig)
+    }
+
+    /// Its plugin on the first node is as given, and that on the second is sound.
+    pub fn install(&self, driver: CsiDriver) -> Result<CsiDriver> {
+        driver.declare(&self.cluster)?;
+        let other = if driver.node == NODE { SECOND_NODE } else { NODE };
+        std::thread::scope(|scope| {
+            let sound = scope.spawn(|| {
+                CsiDriver { node: other, ..CsiDriver::new(&driver.name) }.run(&self.cluster)
+            });
+            driver.run(&self.cluster)?;
+            sound.join().ok().context("it has panicked")?
+        })?;
+        Ok(driver)
+    }
+
+    pub fn replace(&self, plugin: &CsiDriver, adjust: fn(&mut Value)) -> Result<()> {
+        plugin.stop(&self.cluster)?;
+        CsiDriver { node: plugin.node, adjust, ..CsiDriver::new(&plugin.name) }.run(&self.cluster)
+    }
+
+    /// `class` has its other fields.
+    pub fn add_class(&self, name: &str, driver: &str, mut class: Value) -> Result<()> {
+        (class["apiVersion"], class["kind"]) = (json!("storage.k8s.io/v1"), json!("StorageClass"));
+        (class["metadata"], class["provisioner"]) = (json!({"name": name}), json!(driver));
+        self.cluster.api.create(&class).map(drop)
+    }
+}
+
+/// Gives a plugin's container only these of the machine's programs.
+pub fn with_only(container: &mut Value, programs: &str) {
+    let script = format!(
+        r#"mkdir /few; for name in {programs}; do ln -s $(which $name) /few; done; PATH=/few exec "$@""#
+    );
+    let command = container["command"].take();
+    (container["command"], container["args"]) = (json!(["/bin/sh", "-c", script, "sh"]), command);
+}
