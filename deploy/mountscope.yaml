@@ -265,7 +265,7 @@ spec:
           volumeMounts:
             - {name: api-socket, mountPath: /run/mountscope}
             - {name: state, mountPath: /var/lib/mountscope}
-          image: "localhost/mountscope:0.2.0"
+          image: "localhost/mountscope:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -363,7 +363,7 @@ spec:
             runAsUser: 65532
             seccompProfile:
               type: RuntimeDefault
-          image: "localhost/mountscope:0.2.0"
+          image: "localhost/mountscope:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:

@@ -1,4 +1,4 @@
-# docs/releasing.md describes the settings, and how to run each step by hand.
+# docs/maintainers/releasing.md describes the settings, and how to run each step by hand.
 name: release
 
 on:

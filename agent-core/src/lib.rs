@@ -1,6 +1,6 @@
 //! mountscope's engine. It does no I/O and reads no clock: when it needs a fact of the node it puts
 //! out a request, and the answer comes back as an observation. So a recording replays to the same
-//! events. `docs/architecture.md` has the map.
+//! events. `docs/maintainers/architecture.md` has the map.
 //!
 //! This crate is internal to mountscope, and can change in any release.
 

@@ -13,6 +13,10 @@ const NOT_FOLLOWED: &[(Cause, &str)] = &[
     (NodeServiceDown, "systemctl needs systemd, which no lab or guest runs"),
     (PluginError, "the reason is not known, so the remedy only says where to look"),
     (PluginStalled, "the reason is not known, so the remedy only says where to look"),
+    (
+        PropagationMissing,
+        "its one step has no command; the deploy tier's test of doctor makes that change",
+    ),
     (Unknown, "journalctl needs systemd, which no lab or guest runs"),
     (UnsupportedFeatures, "it takes a second node, with a kernel that knows more features"),
     (WrongVolumeMode, "only another driver mends it, so the remedy has no command"),

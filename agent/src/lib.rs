@@ -1,4 +1,4 @@
-//! mountscope says why a CSI volume does not mount. `docs/architecture.md` has the map.
+//! mountscope says why a CSI volume does not mount. `docs/maintainers/architecture.md` has the map.
 //!
 //! Only [`api`] is for other programs to use. Every other module is internal, and can change in any
 //! release.

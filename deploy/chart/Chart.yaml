@@ -2,6 +2,6 @@ apiVersion: v2
 name: mountscope
 description: Says why a CSI volume does not mount, and what to do about it
 type: application
-version: 0.2.0
-appVersion: "0.2.0"
+version: 0.3.0
+appVersion: "0.3.0"
 keywords: [csi, ebpf, storage, prometheus]

@@ -29,7 +29,7 @@ agent:
   evidence: full
   # Nothing of these drivers is captured.
   excludeDrivers: []
-  # Patterns that teach the agent a driver's own error texts, as docs/signatures.md describes:
+  # Patterns that teach the agent a driver's own error texts, as docs/events.md describes:
   # [{cause: backend_error, pattern: 'array error E17\d+', driver: csi.example.org}]
   signatures: []
   # A directory on the node for the journal, which keeps incidents across restarts. "" turns it off.

@@ -14,6 +14,7 @@ use test_node::services::{fuse, proxy, spawner};
 
 use crate::commands::{
     AgentPath, api_load, demo, in_new_lab, index_load, latency, on_new_node, playground, sample,
+    scale,
 };
 
 /// A throw-away node on which CSI mounts really happen, and really fail
@@ -44,6 +45,9 @@ enum Command {
         /// Measure the index of incidents: a burst on one node, and 5,000 nodes
         #[arg(long)]
         index: bool,
+        /// Measure the commands against a simulated API server with 150,000 pods
+        #[arg(long, conflicts_with = "index")]
+        scale: bool,
     },
     /// Open a shell on a throw-away Kubernetes cluster that has this image
     Playground {
@@ -89,6 +93,7 @@ fn run(command: Command) -> Result<u8> {
             on_new_node(agent, |node, binary| latency::run(node, binary, count))
         }
         Command::ApiLoad { agent, index: true, .. } => in_new_lab(agent, index_load::run),
+        Command::ApiLoad { agent, scale: true, .. } => on_new_node(agent, scale::run),
         Command::ApiLoad { agent, idle_minutes, .. } => {
             in_new_lab(agent, |lab, binary| api_load::run(lab, binary, idle_minutes))
         }

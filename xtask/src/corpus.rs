@@ -45,6 +45,6 @@ pub fn keep_new(sh: &Shell, made: &Path, kept: &Path) -> Result<()> {
 pub fn ask_for_rows() {
     announce(&format!(
         "Write each new recording's row in {CORPUS}/TIER.txt from its scenario, and then accept \
-         its wording, as docs/development.md says"
+         its wording, as docs/maintainers/testing.md says"
     ));
 }

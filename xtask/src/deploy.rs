@@ -22,6 +22,9 @@ pub fn render(sh: &Shell) -> Result<()> {
     setup::programs(sh, &[HELM])?;
     // First the causes' lists, which are part of the chart.
     cmd!(sh, "cargo test -q --workspace --test generated").env("MOUNTSCOPE_RENDER", "1").run()?;
+    cmd!(sh, "cargo test -q --workspace --test commands the_page_of_commands")
+        .env("MOUNTSCOPE_RENDER", "1")
+        .run()?;
     rendered::write(sh)
 }
 

@@ -76,8 +76,11 @@ fn run(task: Task) -> Result<()> {
             test::install_kubernetes(&sh)?;
             setup::packages(&sh, &["time"])?;
             // Each part needs a cluster of its own.
-            let parts =
-                if flags.is_empty() { vec![flags, vec!["--index".into()]] } else { vec![flags] };
+            let parts = if flags.is_empty() {
+                vec![flags, vec!["--index".into()], vec!["--scale".into()]]
+            } else {
+                vec![flags]
+            };
             parts.into_iter().try_for_each(|flags| {
                 let args = [vec!["api-load".into()], flags].concat();
                 run_on_test_node(&sh, &installed_agent(&sh)?, "test-node", &args)

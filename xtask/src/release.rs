@@ -1,4 +1,4 @@
-//! `cargo xtask release`: the steps of the release workflow. docs/releasing.md describes them.
+//! `cargo xtask release`: the steps of the release workflow. docs/maintainers/releasing.md describes them.
 
 mod binaries;
 mod chart;

@@ -1,5 +1,5 @@
 # The error texts that the agent knows: those of standard libraries, the kernel, storage tools and
-# the clouds' APIs. None is one driver's own. `docs/signatures.md` has the format.
+# the clouds' APIs. None is one driver's own. `docs/events.md` has the format.
 #
 # A named group in a pattern is what the line is about. Each alternative needs an example
 # in `examples.txt`, as its source prints it. `n.t` is "not" or "n't".

@@ -1,4 +1,4 @@
-//! The journal: what outlasts the agent. `docs/journal.md` has the format.
+//! The journal: what outlasts the agent. `docs/events.md` has the format.
 //!
 //! Later releases must read today's lines: add variants and defaulted fields, and rename or remove nothing.
 

@@ -1,4 +1,4 @@
-//! Recordings: the engine's observations as JSON lines. `docs/recordings.md` has the format.
+//! Recordings: the engine's observations as JSON lines. `docs/events.md` has the format.
 
 use serde::{Deserialize, Serialize};
 

@@ -100,8 +100,10 @@ impl<'a> Spread<'a> {
                 &format!(", and {fail_elsewhere} on {}", counted(elsewhere.len(), "other node"));
         }
         if fleet.nodes.len() > 1 {
-            counts +=
-                &format!("; {work_elsewhere} on other nodes {}", verb(work_elsewhere, "work"));
+            counts += &match work_elsewhere {
+                0 => "; none on another node is known to work".to_owned(),
+                count => format!("; {count} on other nodes {}", verb(count, "work")),
+            };
         }
         let has_tried = |(other, member): &(&String, &Member)| {
             let has_given_up = member

@@ -1,6 +1,6 @@
 //! The table of what each recording must report, and the comparison with it.
 //!
-//! docs/development.md has the notation.
+//! docs/maintainers/testing.md has the notation.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -18,6 +18,7 @@ mod maps;
 mod mounts;
 mod processes;
 mod sockets;
+mod strangers;
 mod tracepoints;
 mod trampolines;
 mod workers;

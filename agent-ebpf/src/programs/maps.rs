@@ -7,6 +7,7 @@ use mountscope_ebpf::record::{MountCall, RING_BYTES, loss};
 use mountscope_ebpf::state::{End, HelperStem, MAX_WATCHES, Process, Watch, WatchKey};
 
 use crate::emit::{Filled, LARGE, Scratch};
+use crate::strangers::Stranger;
 use crate::writes::Write;
 
 #[map]
@@ -44,6 +45,19 @@ pub static ENDS: LruHashMap<u64, End> = LruHashMap::with_max_entries(8192, 0);
 /// Unix sockets that are not captured, by inode, with the time at which to look at them again.
 #[map]
 pub static IGNORED: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
+
+pub const STRANGER_SLOTS: u32 = 1 << 12;
+
+/// See [`crate::strangers`].
+#[map]
+pub static STRANGERS: Array<Stranger> = Array::with_max_entries(STRANGER_SLOTS, 0);
+
+#[map]
+pub static ERA: Array<u64> = Array::with_max_entries(1, 0);
+
+/// A pointer that is written here is a plain number to the verifier when it is read back.
+#[map]
+pub static WORD: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 // What a thread's syscall entry leaves for its exit.
 #[map]

@@ -12,7 +12,7 @@ use mountscope_ebpf::state::{End, WATCH_NAME_BYTES, Watch, WatchKey, action, rol
 use crate::emit::{Action, Copied};
 use crate::kernel::{self, Address};
 use crate::maps::{ENDS, IGNORED, WATCHES, count_if_full, value};
-use crate::processes;
+use crate::{processes, strangers};
 
 const S_IFMT: u16 = 0o170_000;
 const S_IFSOCK: u16 = 0o140_000;
@@ -63,7 +63,7 @@ impl UnixStream {
         Some(Self { inode: inode.read(Field::InodeNumber)?, sock })
     }
 
-    /// For hooks that every send passes: it leaves as soon as the socket is seen to have no file.
+    /// It leaves as soon as the socket is seen to have no file.
     #[inline(always)]
     pub fn named(sock: Address) -> Option<Self> {
         if sock.read::<u16>(Field::SockFamily)? != AF_UNIX {
@@ -77,6 +77,11 @@ impl UnixStream {
     #[inline(always)]
     pub fn named_socket(socket: Address) -> Option<Self> {
         Self::named(socket.follow(Field::SocketSock)?)
+    }
+
+    #[inline(always)]
+    pub fn forget_address(self) -> Option<()> {
+        strangers::forget(self.sock)
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use crate::hooks::{Registers, mount_syscall, programs};
 use crate::kernel::Address;
 use crate::sockets::{self, UnixStream};
 use crate::writes::{self, Source};
-use crate::{mounts, processes, workers};
+use crate::{mounts, processes, strangers, workers};
 
 const CLONE_THREAD: u64 = 0x10000;
 
@@ -85,7 +85,13 @@ programs! {
     };
     exit_enter: Exit = |_| writes::print_deferred();
 
-    accept_exit: Accept = |c: Context| sockets::accepted(UnixStream::of(u32::try_from(c.result()).ok()?)?);
+    // No hook of this set sees a socket's end, so its address is forgotten as a connection is made.
+    connect_enter: Accept = |c: Context| UnixStream::of(c.descriptor())?.forget_address();
+    accept_exit: Accept = |c: Context| {
+        let stream = UnixStream::of(u32::try_from(c.result()).ok()?)?;
+        stream.forget_address();
+        sockets::accepted(stream)
+    };
     close_enter: Close = |c: Context| {
         processes::current_unless_bystander()?;
         sockets::closing(c.descriptor())
@@ -120,6 +126,9 @@ programs! {
     };
     socket_sent: Send = |c: Context| {
         let (sock, result) = (Address(c.word(0)), c.word(8) as i32);
-        writes::sent(UnixStream::named(sock)?, result.into(), || Registers::current().source())
+        strangers::unless_known(sock, || {
+            // A send that fails may come before the connection is made.
+            UnixStream::named(sock).and_then(|stream| writes::sent(stream, result.into(), || Registers::current().source())).is_some() || result < 0
+        })
     };
 }

@@ -4,13 +4,15 @@
 //! A program is bound to its function when it is loaded, so each syscall has its own.
 
 use aya_ebpf::programs::{FEntryContext, FExitContext};
+use mountscope_ebpf::field::Field;
 use mountscope_ebpf::record::syscall;
 
 use crate::emit::Scratch;
 use crate::hooks::{Registers, programs};
 use crate::kernel::Address;
+use crate::maps::WORD;
 use crate::sockets::{self, UnixStream};
-use crate::{mounts, processes, writes};
+use crate::{mounts, processes, strangers, writes};
 
 struct Arguments(Address);
 
@@ -20,6 +22,17 @@ impl Arguments {
     #[inline(always)]
     fn get(&self, index: u64) -> Option<u64> {
         Address(self.0.0 + index * 8).load()
+    }
+
+    /// The first, without a helper's call. Only one program may use this, as the word is shared.
+    #[inline(always)]
+    fn first_cheaply(&self) -> Option<Address> {
+        let word = WORD.get_ptr_mut(0)?;
+        // SAFETY: the context begins with the first argument, and the word is this CPU's own.
+        unsafe {
+            word.write_volatile(*(self.0.0 as *const u64));
+            Some(Address(word.read_volatile()))
+        }
     }
 
     /// A syscall's function has one argument.
@@ -58,10 +71,17 @@ programs! {
     in_mount_setattr: Mount = |a| mount_entered(syscall::MOUNT_SETATTR, a);
 
     in_unix_send: Send = |a: Arguments| {
-        let stream = UnixStream::named_socket(a.0.element(0)?)?;
-        writes::sending(stream, || Registers::current().source()).map(drop)
+        let socket = a.first_cheaply()?;
+        strangers::unless_known(socket, || {
+            // One that is not connected yet may become ours.
+            UnixStream::named_socket(socket).and_then(|stream| writes::sending(stream, || Registers::current().source())).is_some()
+                || socket.follow(Field::SocketSock).and_then(|sock| sock.follow(Field::UnixPeer)).is_none()
+        })
     };
-    in_unix_release: Close = |a: Arguments| sockets::released(a.socket(0)?);
+    in_unix_release: Close = |a: Arguments| {
+        strangers::forget(a.0.element(0)?);
+        sockets::released(a.socket(0)?)
+    };
     in_chown: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(0));
     in_lchown: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(0));
     in_fchownat: Chown = |a: Arguments| processes::chown_entered(a.registers()?.argument(1));

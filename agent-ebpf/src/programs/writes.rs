@@ -233,9 +233,11 @@ fn transferred(end: &mut End, result: i64, source: Option<Source>, scratch: Scra
     action.finish(transfer)
 }
 
+/// `None` only if the socket is not captured.
 #[inline(always)]
 pub fn sent(stream: UnixStream, result: i64, source: impl Fn() -> Option<Source>) -> Option<()> {
-    transferred(stream.captured(|| source()?.first_bytes())?, result, source(), Scratch::SendHook)
+    transferred(stream.captured(|| source()?.first_bytes())?, result, source(), Scratch::SendHook);
+    Some(())
 }
 
 #[inline(always)]

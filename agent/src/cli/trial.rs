@@ -1,5 +1,6 @@
 //! `mountscope try`.
 
+use std::io::{Write, stderr};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::report::{Format, json, text};
 
 /// As a shell gives it for Ctrl-C.
 const INTERRUPTED: u8 = 130;
+const CLEANING_UP: &str = "interrupted: cleaning up. Press Ctrl-C again to stop waiting for that";
 
 /// A reader that has gone must not keep the trial from cleaning up.
 fn show(format: Format, (phase, result): (&str, &str), took: Duration, summary: &str) {
@@ -71,8 +73,8 @@ async fn try_on(
     let report =
         |phase: &str, took: Duration, summary: &str| show(format, (phase, "passed"), took, summary);
     let (mut trial, mut pv) = (Trial::new(remote, plan, &report), None);
-    complain(&format!(
-        "creating the claim {}/{} of {} GiB, and one at a time {} with the image {}{}. They are deleted at the end{}.",
+    let announcement = format!(
+        "Creating the claim {}/{} of {} GiB, and one at a time {} with the image {}{}. They are deleted at the end{}.",
         plan.namespace,
         trial.name,
         plan.gibibytes,
@@ -84,7 +86,8 @@ async fn try_on(
         } else {
             ""
         },
-    ));
+    );
+    let _ = write!(stderr(), "{}", Style::default().paragraph("", &announcement, PLAIN));
     let outcome = tokio::select! {
         outcome = trial.run(node) => Some(outcome),
         _ = stop.recv() => None,
@@ -96,18 +99,27 @@ async fn try_on(
             1
         }
         None => {
-            complain("interrupted: cleaning up. Press Ctrl-C again to stop waiting for that");
+            complain(CLEANING_UP);
             INTERRUPTED
         }
     };
+    let (has_failed, is_interrupted) = (code == 1, code == INTERRUPTED);
+    let second_interruption = async {
+        if !is_interrupted {
+            stop.recv().await;
+            complain(CLEANING_UP);
+            code = INTERRUPTED;
+        }
+        stop.recv().await
+    };
     let outcome = tokio::select! {
-        outcome = trial.clean_up(code == 1, &mut pv) => Some(outcome),
-        _ = stop.recv() => None,
+        outcome = trial.clean_up(has_failed, &mut pv) => Some(outcome),
+        _ = second_interruption => None,
     };
     match outcome {
         Some(Ok(())) => return code,
         Some(Err(error)) => show_failure(format, &trial, error),
-        None => code = INTERRUPTED,
+        None => {}
     }
     let left = trial
         .remains(pv.as_deref())

@@ -1,4 +1,4 @@
-//! Keeps what must outlast the agent, on disk and in its log. `docs/journal.md` describes both.
+//! Keeps what must outlast the agent, on disk and in its log. `docs/events.md` describes both.
 
 mod files;
 mod line;

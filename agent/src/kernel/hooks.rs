@@ -50,6 +50,7 @@ const SYSCALLS: Tracepoints = &[
     ("execve_exit", "syscalls", "sys_exit_", &["execve"]),
     ("close_enter", "syscalls", "sys_enter_", &["close"]),
     ("accept_exit", "syscalls", "sys_exit_", &["accept", "accept4"]),
+    ("connect_enter", "syscalls", "sys_enter_", &["connect"]),
     ("mount_enter", "syscalls", "sys_enter_", MOUNT_SYSCALLS),
     ("execve_enter", "syscalls", "sys_enter_", &["execve"]),
     ("chown_enter", "syscalls", "sys_enter_", &["chown", "lchown"]),

@@ -3,7 +3,7 @@
 use std::collections::HashMap as Table;
 
 use aya::Ebpf;
-use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray};
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray};
 use bytemuck::{Pod, cast};
 use mountscope_core::evidence::tools::Tool;
 use mountscope_core::ids::ProcessId;
@@ -30,6 +30,7 @@ pub struct Maps {
     processes: HashMap<MapData, u32, bytes!(Process)>,
     ends: HashMap<MapData, u64, bytes!(End)>,
     ignored: HashMap<MapData, u64, u64>,
+    era: (Array<MapData, u64>, u64),
     mounts: HashMap<MapData, u32, bytes!(mountscope_ebpf::record::MountCall)>,
     lost: PerCpuArray<MapData, u64>,
     runs: PerCpuArray<MapData, u64>,
@@ -68,6 +69,7 @@ impl Maps {
             processes: take(programs, "PROCESSES")?,
             ends: take(programs, "ENDS")?,
             ignored: take(programs, "IGNORED")?,
+            era: (take(programs, "ERA")?, 0),
             mounts: take(programs, "MOUNTS")?,
             lost: take(programs, "LOST")?,
             runs: take(programs, "RUNS")?,
@@ -110,6 +112,13 @@ impl Maps {
         for end in ends {
             let _ = self.ignored.remove(&end);
         }
+        self.begin_era();
+    }
+
+    /// Has the programs look again at each socket that they take for a stranger's.
+    pub fn begin_era(&mut self) {
+        self.era.1 += 1;
+        let _ = self.era.0.set(0, self.era.1, 0);
     }
 
     /// Stops the capture of one end of a connection, for good.

@@ -63,10 +63,13 @@ impl Remote {
                     Some(verdict) if !verdict.has_passed => {
                         Line::new("alerts", Severity::Error, verdict.lines.join(" "))
                     }
+                    Some(verdict) if verdict.is_known => {
+                        Line::new("alerts", Severity::Ok, verdict.lines.join(" "))
+                    }
                     Some(verdict) => Line::new(
                         "alerts",
-                        if verdict.is_known { Severity::Ok } else { Severity::NotChecked },
-                        verdict.lines.join(" "),
+                        Severity::NotChecked,
+                        verdict.lines.into_iter().next().unwrap_or_default(),
                     ),
                     None => Line::new(
                         "alerts",

@@ -1,4 +1,4 @@
-//! The Prometheus metrics, which `docs/metrics.md` describes.
+//! The Prometheus metrics, which `docs/alerts.md` describes.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, OnceLock, PoisonError};

@@ -1,4 +1,4 @@
-//! Writes the engine's observations to a recording. `docs/recordings.md` has the format.
+//! Writes the engine's observations to a recording. `docs/events.md` has the format.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -130,6 +130,8 @@ fn render(event: &api::Event, style: Style, detail: Detail) -> String {
     let doubt = if event.confidence == "likely" { " (likely)" } else { "" };
     let mut text =
         style.paragraph(&kind, &format!("{}{doubt}", title.map_or("", String::as_str)), BOLD);
+    text.truncate(text.trim_end().len());
+    text.push('\n');
     if !event.reach.is_empty() {
         text += &style.paragraph("  ", &event.reach, BOLD);
     }

@@ -390,6 +390,7 @@ impl EventLoop {
             self.observe(at, Observation::Clock { unix_nanos });
         }
         self.count_losses(at);
+        self.kernel.maps.begin_era();
         if at >= self.next_sweep {
             self.next_sweep = at + SWEEP_EVERY;
             self.count(at, Loss::Hook, self.kernel.skipped_runs());

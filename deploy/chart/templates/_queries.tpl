@@ -5,7 +5,7 @@ format_attempted|formatted_after_failed_probe|mount_missing|mount_not_propagated
 {{- end -}}
 
 {{- define "mountscope.ticketCauses" -}}
-claim_missing|claim_named_twice|class_missing|delete_stalled|deletion_blocked|no_matching_volume|snapshot_stalled|source_not_ready|subpath_failed|topology_conflict|volume_in_use|volume_not_writable
+claim_missing|claim_named_twice|class_missing|delete_stalled|deletion_blocked|no_matching_volume|propagation_missing|snapshot_stalled|source_not_ready|subpath_failed|topology_conflict|volume_in_use|volume_not_writable
 {{- end -}}
 
 {{- define "mountscope.stuck" -}}

@@ -1,7 +1,7 @@
-{{- /* Who may write the snapshots, and how the laptop commands find them. */ -}}
+{{- /* Who may write and read the snapshots, and how the laptop commands find them. */ -}}
 {{- if .Values.rbac.create }}
 {{- $name := include "mountscope.name" . }}
-{{- range .Values.cluster.enabled | ternary (list "agent" "cluster") (list "agent") }}
+{{- range compact (list "agent" (ternary "cluster" "" .Values.cluster.enabled) (ternary "test" "" .Values.test.enabled)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

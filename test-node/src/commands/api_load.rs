@@ -169,7 +169,7 @@ fn measure_memory(cluster: &Cluster, mountscope: &Mountscope) -> Result<()> {
     eventually::holds("the last claim and attachment to be reported", || {
         let events = checks.events()?;
         let reported = |cause: &str| events.iter().any(|event| event.cause == cause);
-        Ok(reported("provisioning_stalled") && reported("attachment_orphaned"))
+        Ok(reported("driver_missing") && reported("attachment_orphaned"))
     })?;
     sleep(SETTLING);
     let Memory { now, peak, .. } = Memory::of(checks.process.pid())?;

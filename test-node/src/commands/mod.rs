@@ -2,10 +2,12 @@
 
 pub mod api_load;
 pub mod demo;
+mod full_size;
 pub mod index_load;
 pub mod latency;
 pub mod playground;
 pub mod sample;
+pub mod scale;
 
 use std::env;
 use std::path::PathBuf;

@@ -12,7 +12,7 @@ use test_node::plugin::Prelude;
 
 use crate::laptop::Laptop;
 use crate::playground::{DRIVER, Playground, with_only};
-use crate::rig::{blank_volume, workload};
+use crate::rig::workload;
 use crate::trials;
 
 const WITHOUT_AGENTS: &str = "--agent-namespace=nowhere";
@@ -112,6 +112,7 @@ pub fn a_plugin_whose_mounts_do_not_propagate(rig: &Playground) -> Result<()> {
             &["Bidirectional"],
         )?;
     }
+    rig.ensure_manual_shows("check.md", &format!("mountscope doctor --driver {}", plugin.name))?;
     let incidents = format!("mountscope incidents --driver {}", plugin.name);
     rig.admin.expect(&incidents, &[&format!("{NODE} warning propagation_missing")])?;
     trials::expect_failure(
@@ -150,7 +151,7 @@ pub fn fsx_provisioner_is_too_old(rig: &Playground) -> Result<()> {
         &controller.driver,
         WITHOUT_AGENTS,
         "sidecar_too_old",
-        &[OLD_PROVISIONER, "set image"],
+        &[OLD_PROVISIONER, "Upgrade the driver"],
     )?;
     controller.kubectl(
         &rig.cluster,
@@ -166,10 +167,8 @@ pub fn fsx_provisioner_is_too_old(rig: &Playground) -> Result<()> {
 
 pub fn vsphere_attachment_has_lost_its_node(rig: &Playground) -> Result<()> {
     let (api, plugin) = (&rig.cluster.api, rig.install(CsiDriver::new("vsphere.example.org"))?);
-    let claim = rig
-        .cluster
-        .tenant("left-behind")?
-        .claim(&plugin.name, blank_volume(&rig.cluster, "left-behind")?)?;
+    let claim =
+        rig.cluster.tenant("left-behind")?.claim(&plugin.name, rig.blank_volume("left-behind")?)?;
     let attachment = api.create(&json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "VolumeAttachment",
@@ -222,8 +221,8 @@ pub fn a_node_lacks_a_service_that_its_peer_has_used(rig: &Playground) -> Result
     start_iscsid(NODE)?;
     let iscsiadm = format!("{SHARED}/iscsiadm");
     symlink("/usr/bin/true", &iscsiadm)?;
-    let volume = blank_volume(cluster, "on-san")?
-        .quirk(|quirks| quirks.prelude = Some(Prelude::Run(vec![iscsiadm])));
+    let mut volume = rig.blank_volume("on-san")?;
+    volume.quirks.prelude = Some(Prelude::Run(vec![iscsiadm, "-T".into(), volume.id.clone()]));
     cluster.await_running(&workload(cluster, "on-san", &plugin.name, volume)?.1)?;
     rig.expect_error(
         &plugin.name,

@@ -76,9 +76,11 @@ pub fn the_rights_are_enough_and_no_more(rig: &Rig) -> Result<()> {
                 .iter()
                 .any(|verb| line.rsplit_once('[').is_some_and(|(_, verbs)| verbs.contains(verb)))
         };
-        // Everyone may review themselves.
+        // A review changes nothing.
         let written = rights.lines().filter(writes).filter_map(|line| line.split(' ').next());
-        let written: BTreeSet<_> = written.filter(|it| !it.starts_with("selfsubject")).collect();
+        let written: BTreeSet<_> = written
+            .filter(|it| !it.starts_with("selfsubject") && !it.starts_with("subjectaccessreviews"))
+            .collect();
         ensure!(written == ["configmaps", "events"].into(), "{rights}");
         ensure!(!rights.contains("secrets") && !rights.contains("pods/log"), "{rights}");
         let other = rig.kubectl(&["create", "configmap", "coredns", &account]);

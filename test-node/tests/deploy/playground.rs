@@ -1,15 +1,17 @@
 //! Two nodes with the chart, and a driver that takes volumes through their whole lives.
 
 use std::path::Path;
+use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use test_node::cluster::controller::JOBS;
 use test_node::cluster::{Cluster, Controller, CsiDriver, NODE, SECOND_NODE, Sidecars, Worker};
+use test_node::kubelet::Volume;
 use test_node::lab::Lab;
 
 use crate::laptop::Laptop;
-use crate::rig::{NAMESPACE, helm};
+use crate::rig::{NAMESPACE, blank_volume, helm};
 use crate::{DEPLOY, REPOSITORY, image_archive};
 
 pub const DRIVER: &str = "disk.example.org";
@@ -20,6 +22,8 @@ pub struct Playground {
     _second: Worker,
     pub cluster: Cluster,
     pub admin: Laptop,
+    /// A disk goes with its volume.
+    volumes: Mutex<Vec<Volume>>,
 }
 
 impl Playground {
@@ -33,6 +37,7 @@ impl Playground {
             _second: cluster.add_worker(&[Path::new(&image)])?,
             admin,
             cluster,
+            volumes: Mutex::default(),
         };
         rig.cluster.tenant(NAMESPACE)?;
         let values = format!("--set=image.repository={REPOSITORY},agent.stallAfter=20s");
@@ -61,6 +66,34 @@ impl Playground {
     pub fn replace(&self, plugin: &CsiDriver, adjust: fn(&mut Value)) -> Result<()> {
         plugin.stop(&self.cluster)?;
         CsiDriver { node: plugin.node, adjust, ..CsiDriver::new(&plugin.name) }.run(&self.cluster)
+    }
+
+    pub fn blank_volume(&self, name: &str) -> Result<Volume> {
+        let volume = blank_volume(&self.cluster, name)?;
+        self.volumes.lock().unwrap().push(volume.clone());
+        Ok(volume)
+    }
+
+    /// Runs the command, which must print the words of its sample in their order. Figures and their units can differ.
+    pub fn ensure_manual_shows(&self, page: &str, command: &str) -> Result<String> {
+        let manual = std::fs::read_to_string(format!("{DEPLOY}/../docs/{page}"))?;
+        let sample = manual
+            .split_once(&format!("$ {command}\n"))
+            .and_then(|(_, rest)| rest.split("```").next())
+            .context("no sample")?;
+        let printed = self.admin.run(&format!("{command} 2>&1 || true"))?;
+        eprintln!("SAMPLE {command}\n{printed}");
+        let is_fixed = |word: &&str| {
+            !word.contains(|c: char| c.is_ascii_digit() || c == '…')
+                && !["µs", "ms", "s", "min"].contains(word)
+        };
+        let mut words = printed.split_whitespace();
+        let missing = sample
+            .split_whitespace()
+            .filter(is_fixed)
+            .find(|shown| !words.any(|word| word == *shown));
+        ensure!(missing.is_none(), "{page} has {missing:?} where it printed:\n{printed}");
+        Ok(printed)
     }
 
     /// `class` has its other fields.

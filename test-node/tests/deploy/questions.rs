@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 use test_node::agent::for_the_corpus;
 use test_node::cluster::{CsiDriver, NODE, Pod, SECOND_NODE, Tenant};
@@ -13,13 +13,12 @@ use test_node::lab::image::IMAGE;
 use test_node::process::Process;
 
 use crate::playground::{Playground, with_only};
-use crate::rig::blank_volume;
 
 const NEW_IMAGE: &str = "localhost/plugin:v2";
 
 impl Playground {
     fn start_pod(&self, tenant: &Tenant, driver: &str, node: &str, name: &str) -> Result<Pod> {
-        let claim = tenant.claim(driver, blank_volume(&self.cluster, name)?)?;
+        let claim = tenant.claim(driver, self.blank_volume(name)?)?;
         tenant.pod_on(node, name, &[&claim.object])
     }
 
@@ -73,6 +72,7 @@ pub fn a_bad_rollout_is_named(rig: &Playground) -> Result<()> {
         "mountscope explain rollout/after",
         &["What changed", &change, "last mounted a volume here"],
     )?;
+    rig.ensure_manual_shows("on-call.md", "mountscope explain rollout/after")?;
     rig.admin.expect(
         "mountscope incidents -n rollout | head -5",
         &["helper_missing: 1 incident", "since its rollout"],
@@ -108,7 +108,7 @@ pub fn one_bad_node_is_named(rig: &Playground) -> Result<()> {
 pub fn one_bad_volume_is_named_after_it_has_moved(rig: &Playground) -> Result<()> {
     let (plugin, tenant) =
         (rig.install(CsiDriver::new("moving.example.org"))?, rig.cluster.tenant("bad-volume")?);
-    let claim = tenant.claim(&plugin.name, blank_volume(&rig.cluster, "wandering")?.flag("ro"))?;
+    let claim = tenant.claim(&plugin.name, rig.blank_volume("wandering")?.flag("ro"))?;
     let first = tenant.pod_on(NODE, "first", &[&claim.object])?;
     rig.start_healthy_pod(&tenant, &plugin.name, NODE, "sound")?;
     rig.admin.expect("mountscope explain bad-volume/first", &["unformatted_read_only"])?;
@@ -128,7 +128,7 @@ pub fn a_slow_attacher_is_named(rig: &Playground) -> Result<()> {
         (&rig.cluster, CsiDriver::attaching("slow.example.org").install(&rig.cluster)?);
     let (tenant, mut pods) = (cluster.tenant("slow-attacher")?, Vec::new());
     for (name, seconds) in [("usual", 0), ("late", 14)] {
-        let claim = tenant.claim(&plugin.name, blank_volume(cluster, name)?)?;
+        let claim = tenant.claim(&plugin.name, rig.blank_volume(name)?)?;
         pods.push(tenant.pod(name, &[&claim.object])?);
         cluster.attachment(&claim, NODE).await_request()?;
         sleep(Duration::from_secs(seconds));
@@ -181,8 +181,11 @@ pub fn a_script_waits_for_a_workload_and_follows_its_incident(rig: &Playground) 
     has_printed("stalled")?;
 
     rig.add_class("to-come", crate::playground::DRIVER, json!({}))?;
-    let text = admin.run("mountscope explain deployment.apps/web -n scripted --wait 100s")?;
-    ensure!(text.contains("of it for provisioning"), "{text}");
+    admin.run("mountscope explain deployment.apps/web -n scripted --wait 100s")?;
+    admin.expect(
+        "mountscope explain deploy web -n scripted",
+        &["after the pod was created", "provisioning"],
+    )?;
     has_printed("resolved")?;
     admin.run("mountscope incidents -n scripted --exit-code")?;
     admin.expect("mountscope incidents -n scripted --since 10m", &["1 incident, ended"])?;

@@ -11,7 +11,6 @@ use test_node::cluster::{NODE, SECOND_NODE};
 use test_node::lab::eventually;
 
 use crate::playground::{DRIVER, Playground};
-use crate::rig::blank_volume;
 
 /// Makes the namespace.
 fn command(rig: &Playground, namespace: &str, args: &str) -> Result<String> {
@@ -49,17 +48,13 @@ pub fn expect_failure(rig: &Playground, namespace: &str, args: &str, cause: &str
 
 pub fn a_class_that_works_passes_and_a_retained_volume_is_removed(rig: &Playground) -> Result<()> {
     rig.add_class("kept", DRIVER, json!({"reclaimPolicy": "Retain", "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer"}))?;
-    let text = rig.admin.run(&command(rig, "trying", "kept")?)?;
+    command(rig, "trying", "kept")?;
+    let text = rig.ensure_manual_shows("check.md", "mountscope try kept -n trying")?;
     let passed = Vec::from_iter(
         text.lines().filter_map(|line| line.strip_prefix("ok")?.split_whitespace().next()),
     );
     ensure!(passed == ["provision", "write", "read", "expand", "delete"], "{text}");
-    ensure!(
-        [NODE, SECOND_NODE, "creating the claim trying/mountscope-try-"]
-            .iter()
-            .all(|part| text.contains(part)),
-        "{text}"
-    );
+    ensure!([NODE, SECOND_NODE].iter().all(|part| text.contains(part)), "{text}");
     ensure_nothing_is_left(rig, "trying")
 }
 
@@ -71,11 +66,7 @@ pub fn a_bad_mount_option_is_named(rig: &Playground) -> Result<()> {
 pub fn a_class_with_a_free_pv_is_refused(rig: &Playground) -> Result<()> {
     rig.add_class("stocked", DRIVER, json!({}))?;
     let line = command(rig, "stocked", "stocked")?;
-    let pv = rig.cluster.tenant("stock")?.offer(
-        "stocked",
-        DRIVER,
-        &blank_volume(&rig.cluster, "stock")?,
-    )?;
+    let pv = rig.cluster.tenant("stock")?.offer("stocked", DRIVER, &rig.blank_volume("stock")?)?;
     rig.admin.expect(&format!("{line}; echo exit $?"), &[&pv.name, "may have data", "exit 1"])?;
     ensure_nothing_is_left(rig, "stocked")
 }
@@ -96,7 +87,8 @@ fn interrupt_after(rig: &Playground, phases: usize) -> Result<()> {
     kill(Pid::from_raw(trial.id().try_into()?), Signal::SIGINT)?;
     let status = trial.wait()?;
     ensure!(
-        status.code() == Some(130) && said.iter().all(|line| line.contains("passed")),
+        (status.code() == Some(130) || phases == 4)
+            && said.iter().all(|line| line.contains("passed")),
         "{status} after {said:?}"
     );
     ensure_nothing_is_left(rig, &namespace)

@@ -1,4 +1,4 @@
-//! A release with a throwaway key to a registry on loopback, verified as docs/releasing.md says.
+//! A release with a throwaway key to a registry on loopback, verified as docs/maintainers/releasing.md says.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

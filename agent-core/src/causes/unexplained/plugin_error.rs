@@ -1,10 +1,10 @@
 //! The plugin returned an error, and the agent found no step that explains it. The event has the plugin's error and what it
 //! logged. The summary says which case applies: no helper or mount syscall failed, the plugin continued after one failed, the
-//! agent lost trace records, or some steps [could not be attributed to a call](architecture.md#when-a-step-cannot-be-placed).
+//! agent lost trace records, or some steps [could not be attributed to a call](maintainers/architecture.md#whose-step-is-it).
 //!
 //! - **Confirm:** The plugin's log at the event's time.
 //! - **Fix:** Start from the plugin's error message. If steps could not be
-//!   attributed, the next attempt usually gives a more specific cause. A [signature](signatures.md) can map a recurring error
+//!   attributed, the next attempt usually gives a more specific cause. A [signature](events.md#signatures) can map a recurring error
 //!   message to a cause.
 
 use crate::causes::prelude::*;

@@ -1,6 +1,6 @@
 //! A reporter's snapshot: one ConfigMap in mountscope's own namespace with all that it has open.
 //!
-//! Together the snapshots are the cluster's index of incidents. `docs/kubernetes.md` has the format.
+//! Together the snapshots are the cluster's index of incidents. `docs/events.md` has the format.
 
 pub mod writer;
 

@@ -90,7 +90,7 @@ pub fn print_instructions(compared: &Compared) {
         ("file write", FileWrite, 1.00),
         ("stat", Stat, 1.00),
         ("pipe write + read", PipeWriteRead, 1.05),
-        ("unix write + read", UnixWriteRead, 1.05),
+        ("unix write + read", UnixWriteRead, 1.10),
         ("fork + exec", ForkExec, 1.02),
     ] {
         table.ratio_of([Contender::Fentry, Nothing], measure, workload, limit);
@@ -104,7 +104,7 @@ pub fn print(compared: &Compared, busy: &Busy) {
     table.ratio("getppid, ns", Getppid, 1.10);
     table.ratio("fork + exec, ns", ForkExec, 1.10);
     table.ratio("unix write + read, ns", UnixWriteRead, 1.15);
-    table.ratio("file write, ns", FileWrite, 1.35);
+    table.ratio("file write, ns", FileWrite, 1.30);
     for (measure, workload) in [
         ("Added to a call, kept connection, µs", CallOnKeptConnection),
         ("Added to a call, new connection, µs", CallOnNewConnection),

@@ -1,0 +1,4 @@
+# The agents' blind spots.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list]
