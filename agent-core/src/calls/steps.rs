@@ -79,7 +79,8 @@ impl Calls {
         let id = ended.step;
         self.attribution.ended(at, ended);
         let Some(step) = self.attribution.step(id) else { return };
-        let is_outside_calls = self.attribution.operation_of(id).is_none();
+        let operation = self.attribution.operation_of(id).and_then(|id| self.operations.get(id));
+        let is_outside_calls = operation.is_none_or(|operation| operation.source == Source::InTree);
         if let Some(syscall) =
             step.syscall().filter(|_| step.succeeded() && (step.unmounts() || is_outside_calls))
         {

@@ -178,7 +178,16 @@ impl Sieve {
             let gist = |text: &str| text.replace(|c: char| c.is_ascii_digit() || c == ' ', "");
             self.kept.retain(|(_, kept, _)| gist(kept) != gist(&words));
             self.kept.push_back((time, words, is_about_it));
-            self.kept.drain(..self.kept.len().saturating_sub(MAX_LINES));
+            if self.kept.len() > MAX_LINES {
+                // Other claims' errors must not push out the subject's own.
+                self.kept.remove(
+                    self.kept
+                        .iter()
+                        .position(|(.., is_about_it)| !is_about_it)
+                        .filter(|at| *at < MAX_LINES)
+                        .unwrap_or(0),
+                );
+            }
         } else if !is_anothers && !words.trim().is_empty() {
             self.last = Some((time, words, is_about_it));
         }
@@ -188,6 +197,11 @@ impl Sieve {
     pub fn finish(mut self, mask: impl Fn(&str) -> Text) -> Vec<LogLine> {
         if self.has_ended && self.kept.is_empty() {
             self.kept.extend(self.last);
+        }
+        if self.kept.iter().any(|(.., is_about_it)| *is_about_it) && !self.has_ended {
+            self.kept.retain(|(_, words, is_about_it)| {
+                *is_about_it || complaint(words).is_some() || !words.contains('/')
+            });
         }
         let line = |(time, text, is_about_it): (_, String, _)| LogLine {
             source: self.source.clone(),

@@ -22,10 +22,9 @@ pub(super) fn examine(
     {
         let examined = view.examine_job((driver, *job), details, log, installation.slice.time);
         let Some(task) = examined.task() else { continue };
-        let says_why = |cause: Cause| {
-            !STALLS.contains(&cause)
-                && !about(cause).is_fallback
-                && !(cause == Cause::DriverMissing && installation.is_registered(driver))
+        let says_why = |cause: Cause| match cause {
+            Cause::DriverMissing => !installation.is_registered(driver),
+            _ => !STALLS.contains(&cause) && !about(cause).is_fallback,
         };
         let Some(diagnosis) =
             causes::diagnose(Subject::Stuck(&examined)).filter(|found| says_why(found.cause))
@@ -73,7 +72,7 @@ pub(super) fn examine(
     }
     if !unseen.is_empty() {
         let summary = format!(
-            "No pod with its {} was found. On a managed cluster that runs outside.",
+            "No pod with its {} was found. Its controller is scaled down, or runs outside as on a managed cluster.",
             listed(unseen)
         );
         let line = Line::new("controller", Severity::NotChecked, summary)

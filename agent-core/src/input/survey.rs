@@ -123,6 +123,9 @@ pub struct DriverReport {
     pub plugin: Option<Box<PluginView>>,
     #[serde(skip_serializing_if = "is_default")]
     pub release: Release,
+    /// kubelet has it now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_registered: bool,
     /// The image that ran before the last rollout. It is the same if only settings have changed.
     #[serde(skip_serializing_if = "is_default")]
     pub replaced_image: Option<String>,

@@ -101,6 +101,15 @@ pub fn add(events: &mut [api::Event], fleet: &Fleet, past: &[api::Event], now: u
         .for_each(|start| fleet.add_usual(start));
     for event in events.iter_mut().filter(|event| Kind::is_open(&event.kind)).take(MAX_WITH_REACH) {
         let names = event.volume.clone().unwrap_or_default();
+        if event.cause == "driver_not_registered"
+            && fleet.driver_on(&event.node, &names.driver).is_some_and(|it| it.is_registered)
+        {
+            event.summary = format!(
+                "The driver is registered now, and kubelet tries again within about two minutes. Before that: {}",
+                event.summary
+            );
+            (event.advice, event.remedy) = Default::default();
+        }
         let mut changes = Vec::new();
         if let Some(member) = fleet.nodes.get(&event.node) {
             changes = changes::before(

@@ -20,8 +20,8 @@ pub struct Fleet {
     pub silent: Option<usize>,
     /// `mountscope cluster` reports, and every incident and volume is in its snapshot.
     pub is_whole: bool,
-    /// By driver and node, the volumes that fail. Those that wait for a controller have no node.
-    pub failing: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
+    /// By driver and node, the volumes that fail, each with its cause. Those that wait for a controller have no node.
+    pub failing: BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>,
     /// By driver, the starts of some of its volumes: the id, and each phase's seconds.
     pub starts: BTreeMap<String, Vec<(String, Phases)>>,
     /// Of the volumes of the node, the driver, the class or the namespace that was asked about.
@@ -94,7 +94,7 @@ impl Fleet {
                 .or_default()
                 .entry(event.node.clone())
                 .or_default()
-                .insert(volume_key(names));
+                .insert(volume_key(names), event.cause.clone());
         }
     }
 

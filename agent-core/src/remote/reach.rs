@@ -14,13 +14,15 @@ const RECENT_ROLLOUT: u64 = 24 * 3600;
 /// The API's clock and a node's are not the same.
 pub(super) const SKEW: u64 = 5;
 
-/// The failures of an event's driver, with its own among them.
+/// The failures of an event's driver that have its cause, or after a rollout any.
 pub(super) struct Spread<'a> {
     fleet: &'a Fleet,
     event: &'a api::Event,
     driver: &'a str,
     volume: String,
     failing: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// How many other volumes fail for other causes, on the event's node and in all.
+    unrelated: (usize, usize),
 }
 
 fn verb(count: usize, verb: &str) -> String {
@@ -30,11 +32,28 @@ fn verb(count: usize, verb: &str) -> String {
 impl<'a> Spread<'a> {
     pub fn of(fleet: &'a Fleet, event: &'a api::Event) -> Option<Self> {
         let names = event.volume.as_ref().filter(|names| !names.driver.is_empty())?;
-        let by_node = fleet.failing.get(&names.driver).into_iter().flatten();
-        let failing = by_node
-            .map(|(node, volumes)| (&**node, volumes.iter().map(String::as_str).collect()))
-            .collect();
-        Some(Self { fleet, event, driver: &names.driver, volume: volume_key(names), failing })
+        let mut spread = Self {
+            fleet,
+            event,
+            driver: &names.driver,
+            volume: volume_key(names),
+            failing: BTreeMap::new(),
+            unrelated: (0, 0),
+        };
+        let is_rollout = spread.rollout().is_some();
+        for (node, volumes) in fleet.failing.get(&names.driver).into_iter().flatten() {
+            for (volume, cause) in volumes {
+                if is_rollout || *cause == event.cause || *volume == spread.volume {
+                    spread.failing.entry(node).or_default().insert(volume);
+                } else {
+                    spread.unrelated = (
+                        spread.unrelated.0 + usize::from(*node == event.node),
+                        spread.unrelated.1 + 1,
+                    );
+                }
+            }
+        }
+        Some(spread)
     }
 
     fn counts(&self, member: &Member) -> (usize, usize) {
@@ -92,7 +111,7 @@ impl<'a> Spread<'a> {
             (elsewhere.iter().map(|(_, volumes)| volumes.len()).sum::<usize>(), working - healthy);
         let mut counts = format!(
             "{fails} of {} of this driver's volumes on {node} {}",
-            fails + healthy + others,
+            fails + healthy + others + self.unrelated.0,
             verb(fails, "fail")
         );
         if fail_elsewhere > 0 {
@@ -151,10 +170,16 @@ impl<'a> Spread<'a> {
             None if self.is_only_volume() && healthy > 0 => {
                 format!("Only this volume fails; {rest}, {healthy} of them on {node}.")
             }
-            None if fails > 1 && fail_elsewhere == 0 && work_elsewhere > 0 => {
+            None if fails > 1 && fails > healthy && fail_elsewhere == 0 && work_elsewhere > 0 => {
                 format!("Only this node fails: {counts}.")
             }
             None => format!("{counts}."),
+        };
+        let reach = match self.unrelated.1 {
+            0 => reach,
+            count => {
+                format!("{reach} That leaves out {} with another cause.", counted(count, "volume"))
+            }
         };
         Some(match fleet.silent {
             Some(0) => reach,

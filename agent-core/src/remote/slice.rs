@@ -224,6 +224,8 @@ impl Slice {
             workload: denial.pod_uid.clone(),
         };
         Some(api::Event {
+            // No reporter has it, so an id would lead nowhere.
+            incident: String::new(),
             since: String::new(),
             ..self.event(&key, node, Duration::ZERO, names, &diagnosis)
         })

@@ -37,7 +37,9 @@ pub fn of_mount(view: &View, mount: &Mount) -> Option<Vec<api::Check>> {
 fn is_replaced(view: &View, mount: &Mount, seen: &facts::Mount) -> bool {
     let stage = view.volumes.mounts().stage_of(mount.by.driver(), mount.by.volume_id());
     let is_as_staged = mount.by.kind == OperationKind::Publish
-        && stage.is_some_and(|stage| stage.shows_same_device_as(mount));
+        && stage.is_some_and(|stage| {
+            stage.shows_same_device_as(mount) && !is_replaced(view, stage, seen)
+        });
     let differs = |first: &facts::Mount| {
         (&first.fstype, &first.device, &first.server) != (&seen.fstype, &seen.device, &seen.server)
     };
@@ -125,13 +127,17 @@ fn writable(mount: &Mount, seen: &facts::Mount, watched: &Watched) -> Option<api
             "Its device is read-only, and whether that was asked for is not known: it was mounted \
              before the agent started.",
         ),
-        _ if mount.is_read_only_below => {
-            failed(NAME, "Its mount allows writes, but its filesystem is read-only.")
-        }
+        _ if mount.is_read_only_below => failed(
+            NAME,
+            "Its mount allows writes, but its filesystem is read-only. Unless that was meant, stop all its workloads on this node, so that it is mounted anew.",
+        ),
         _ if mount.first_seen.as_ref().is_some_and(|first| !first.is_read_only)
             && seen.is_read_only =>
         {
-            failed(NAME, "It has been made read-only since it was mounted.")
+            failed(
+                NAME,
+                "It has been made read-only since it was mounted. Unless that was meant, create the workload anew.",
+            )
         }
         Source::Found => {
             passed(NAME, "It was mounted read-only, though its storage allows writes.")
@@ -178,7 +184,12 @@ fn space(watched: &Watched) -> Option<api::Check> {
     }
     let (_, statistics) = watched.statistics.as_ref().filter(|_| watched.total_bytes() > 0)?;
     let (used, total) = (format_size(statistics.used_bytes), format_size(statistics.total_bytes));
-    Some(passed(NAME, format!("The driver's statistics showed {used} used of {total}.")))
+    Some(passed(
+        NAME,
+        format!(
+            "The driver's statistics then showed {used} used of {total}. They come only every minute or two."
+        ),
+    ))
 }
 
 fn daemon(view: &View, mount: &Mount, seen: &facts::Mount) -> Option<api::Check> {

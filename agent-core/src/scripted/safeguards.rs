@@ -14,7 +14,7 @@ const GUARDED: &[(&str, &str)] = &[
     ("replace --force -f claim.yaml", "still Pending"),
     ("replace --force -f driver.yaml", "has no attach step"),
     ("out-of-service", "powered off"),
-    ("remove its finalizer", "the volume is detached"),
+    ("remove its finalizer.", "the volume is detached"),
     ("OnRootMismatch", "may be restarted"),
     ("nouuid", "tell a copy from a second path"),
     ("xfs_admin", "replay its log"),

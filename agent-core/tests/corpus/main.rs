@@ -76,6 +76,10 @@ fn the_recording_of_an_incident_alone_gives_its_cause() {
 }
 
 fn excerpts_that_differ(recording: &str) -> Vec<String> {
+    // `mountscope cluster` keeps no journal.
+    if recording.contains(r#""settings":{"node":"","#) {
+        return Vec::new();
+    }
     let with_journal = |settings| {
         let mut engine = Engine::new(settings);
         engine.keep_journal();

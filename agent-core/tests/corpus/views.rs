@@ -1,9 +1,13 @@
 //! The laptop's verdicts, from what `explain` fetched on a real cluster.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use mountscope_core::api::{Event, Volume};
+use mountscope_core::doctor::{self, Severity};
+use mountscope_core::remote::context::bring_up_to_date;
 use mountscope_core::remote::{Question, View, explain, warnings_wanted};
+use mountscope_core::time::unix_seconds;
 
 use crate::table::CORPUS;
 
@@ -45,6 +49,104 @@ fn incident(view: &View, kind: &str, operation: &str, reason: &str) -> Event {
     Event { incident, kind, operation, reason, volume, ..note }
 }
 
+/// Each file with that ending whose name has a dash, with what comes before that.
+fn labelled(ending: &str) -> Vec<(String, String)> {
+    let labelled = |path: PathBuf| {
+        let (label, _) = path.file_name()?.to_str()?.strip_suffix(ending)?.split_once('-')?;
+        Some((label.to_owned(), std::fs::read_to_string(&path).unwrap()))
+    };
+    std::fs::read_dir(format!("{CORPUS}/cluster"))
+        .unwrap()
+        .filter_map(|entry| labelled(entry.unwrap().path()))
+        .collect()
+}
+
+#[test]
+fn each_view_gives_the_cause_in_its_name_with_a_remedy() {
+    let views = labelled(".view");
+    assert!(views.len() > 30);
+    for (cause, text) in views.iter().filter(|(label, _)| label != "reach") {
+        let (question, view): (Question, View) = serde_json::from_str(text).unwrap();
+        let events = explain(&view, &question).events;
+        assert!(
+            events.iter().any(|event| event.cause == *cause && !event.remedy.is_empty()),
+            "{cause}: {events:#?}"
+        );
+        assert!(events.iter().all(|event| event.kind != "healthy"), "{cause}: {events:#?}");
+    }
+}
+
+#[test]
+fn each_installation_has_the_error_in_its_name_and_no_other_finding() {
+    let healthy =
+        std::fs::read_to_string(format!("{CORPUS}/cluster/healthy.installation")).unwrap();
+    let installations = labelled(".installation");
+    assert!(installations.len() >= 7);
+    for (cause, text) in installations.into_iter().chain([(String::new(), healthy)]) {
+        let lines = doctor::examine(&serde_json::from_str(&text).unwrap());
+        let findings = lines.iter().filter(|line| line.severity <= Severity::Warning);
+        assert_eq!(String::from_iter(findings.map(|line| &*line.check)), cause);
+    }
+}
+
+#[test]
+fn the_first_event_tells_a_rollout_a_node_and_a_volume_apart() {
+    for (name, reach) in [
+        ("rollout", "since its rollout to plugin:v2"),
+        ("bad-node", "Only this node fails"),
+        ("bad-volume", "Only this volume fails, on both nodes"),
+    ] {
+        let (question, view) = load(&format!("reach-{name}"));
+        let first = &explain(&view, &question).events[0];
+        assert!(first.reach.contains(reach), "{first:#?}");
+    }
+}
+
+#[test]
+fn a_start_counts_from_the_pods_creation_and_has_what_is_usual() {
+    let (question, view) = load("reach-slow-attacher");
+    let start = explain(&view, &question)
+        .events
+        .into_iter()
+        .find(|event| event.operation == "start")
+        .unwrap();
+    let longest = start.steps.iter().max_by(|a, b| a.seconds().total_cmp(&b.seconds())).unwrap();
+    assert!(
+        longest.text == "attaching"
+            && longest.seconds() > 12.0
+            && longest.usual_seconds.unwrap() < 8.0,
+        "{start:#?}"
+    );
+}
+
+#[test]
+fn of_a_pods_incidents_the_one_that_blocks_it_comes_first() {
+    let (question, mut view) = load("failing_pod");
+    let blocker = explain(&view, &question).events.remove(0);
+    let other = |(kind, operation): (&str, &str)| Event {
+        incident: operation.into(),
+        kind: kind.into(),
+        operation: operation.into(),
+        call: None,
+        ..blocker.clone()
+    };
+    view.lines.splice(
+        ..0,
+        [("warning", "format"), ("failed", "expand"), ("stalled", "unstage")].map(other),
+    );
+    let events = explain(&view, &question).events;
+    assert_eq!((events.len(), &events[0].incident), (4, &blocker.incident));
+}
+
+#[test]
+fn a_wait_is_as_long_as_it_is_now() {
+    let (question, view) = load("sidecar_too_old-persistentvolumeclaim-fsx-user");
+    let mut event = explain(&view, &question).events.remove(0);
+    let later = unix_seconds(&event.since).unwrap() + 600;
+    bring_up_to_date(&mut event, later);
+    assert!(event.summary.contains("has waited 10 min"), "{}", event.summary);
+}
+
 #[test]
 fn a_failing_pod_gets_its_incident_and_costs_no_request_for_warnings() {
     let (question, view) = load("failing_pod");
@@ -64,12 +166,12 @@ fn an_incident_of_an_earlier_pod_and_claim_with_these_names_is_left_out() {
 
 #[test]
 fn what_has_no_mount_is_unknown_with_kubernetes_last_warnings() {
-    assert_unknown(&load("unused_claim"), &["is Pending, and no pod uses it", "no-such-class"]);
+    assert_unknown(&load("unused_claim"), &["is Pending, and no pod uses it"]);
     let (question, mut view) = load("unplaced_pod");
     assert_eq!(warnings_wanted(&view, &question).len(), 2);
-    let parts = ["FailedScheduling", "The claim unbound is not bound", "no-such-class"];
+    let parts = ["Insufficient cpu", "The claim unbound is not bound"];
     assert_unknown(&(question.clone(), view.clone()), &parts);
-    view.objects = Default::default();
+    (view.objects, view.slice) = Default::default();
     view.objects.pv = Some("spare".into());
     assert_unknown(&(question, view), &["The PV has no claim"]);
 }

@@ -173,6 +173,23 @@ fn statistics_must_keep_failing_to_be_reported() {
 }
 
 #[test]
+fn a_driver_that_calls_a_mounted_volume_not_mounted_is_contradicted() {
+    for (complaint, is_contradicted) in
+        [("the volume is not mounted", true), ("a replica is lost", false)]
+    {
+        let mut node = on_disk("ext4");
+        node.give_statistics(Statistics {
+            abnormal: Some(text(complaint)),
+            ..Statistics::default()
+        });
+        assert_eq!(
+            node.gives(VolumeAbnormal).summary.contains("the agent sees it mounted"),
+            is_contradicted
+        );
+    }
+}
+
+#[test]
 fn a_pod_that_cannot_stop_is_explained_by_the_process_that_sleeps_on_its_volume() {
     let leave = |is_stuck: bool| {
         let mut node = on_disk("ext4");

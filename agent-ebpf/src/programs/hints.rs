@@ -3,14 +3,18 @@
 //! Each slot holds nothing, the id of the only followed process that falls into it, or for good
 //! the mark of several.
 
-use crate::maps::{HINT_SLOTS, HINTS, value};
+use crate::maps::value;
+
+const SLOTS: u32 = 1 << 14;
+/// A global, which unlike a map takes no lookup.
+static mut HINTS: [u32; SLOTS as usize] = [0; _];
 
 const NONE: u32 = 0;
 const SEVERAL: u32 = u32::MAX;
 
 #[inline(always)]
 fn slot(process: u32) -> Option<&'static mut u32> {
-    value(HINTS.get_ptr_mut(process % HINT_SLOTS))
+    value(Some((&raw mut HINTS).cast::<u32>().wrapping_add((process % SLOTS) as usize)))
 }
 
 #[inline(always)]

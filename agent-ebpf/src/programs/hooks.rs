@@ -7,12 +7,12 @@ use mountscope_ebpf::record::syscall;
 use crate::kernel::{self, Address};
 use crate::writes::Source;
 
-/// Declares programs of one kind. Each counts its run and calls its handler with the context.
+/// Declares programs of one kind. Each counts its run for its hook, if it has one, and calls its handler with the context.
 macro_rules! programs {
-    ($kind:ident($context:ty) -> $wrapper:expr, returning $result:expr; $($name:ident: $hook:ident = $handler:expr;)*) => {$(
+    ($kind:ident($context:ty) -> $wrapper:expr, returning $result:expr; $($name:ident $(: $hook:ident)? = $handler:expr;)*) => {$(
         #[aya_ebpf::macros::$kind]
         fn $name(context: $context) -> u32 {
-            $crate::maps::count_run(mountscope_ebpf::hook::Hook::$hook);
+            $($crate::maps::count_run(mountscope_ebpf::hook::Hook::$hook);)?
             let address = $crate::kernel::Address(aya_ebpf::EbpfContext::as_ptr(&context) as u64);
             $crate::hooks::call($handler, $wrapper(address));
             $result

@@ -1,13 +1,12 @@
 //! Every map, with its bound.
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
 use mountscope_ebpf::hook::{self, Hook};
 use mountscope_ebpf::record::{MountCall, RING_BYTES, loss};
 use mountscope_ebpf::state::{End, HelperStem, MAX_WATCHES, Process, Watch, WatchKey};
 
 use crate::emit::{Filled, LARGE, Scratch};
-use crate::strangers::Stranger;
 use crate::writes::Write;
 
 #[map]
@@ -16,8 +15,9 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map]
 pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::COUNT, 0);
 
+/// For each hook, its count and a spare word.
 #[map]
-pub static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(hook::NAMES.len() as u32, 0);
+pub static RUNS: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(hook::NAMES.len() as u32, 0);
 
 #[map]
 pub static SCRATCH: PerCpuArray<Filled<LARGE>> = PerCpuArray::with_max_entries(Scratch::COUNT, 0);
@@ -32,12 +32,6 @@ pub static HELPERS: HashMap<HelperStem, u8> = HashMap::with_max_entries(128, 0);
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(8192, 0);
 
-pub const HINT_SLOTS: u32 = 1 << 14;
-
-/// See [`crate::hints`].
-#[map]
-pub static HINTS: Array<u32> = Array::with_max_entries(HINT_SLOTS, 0);
-
 /// By socket inode. A process that exits closes nothing by syscall, so old entries must give way.
 #[map]
 pub static ENDS: LruHashMap<u64, End> = LruHashMap::with_max_entries(8192, 0);
@@ -45,19 +39,6 @@ pub static ENDS: LruHashMap<u64, End> = LruHashMap::with_max_entries(8192, 0);
 /// Unix sockets that are not captured, by inode, with the time at which to look at them again.
 #[map]
 pub static IGNORED: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
-
-pub const STRANGER_SLOTS: u32 = 1 << 12;
-
-/// See [`crate::strangers`].
-#[map]
-pub static STRANGERS: Array<Stranger> = Array::with_max_entries(STRANGER_SLOTS, 0);
-
-#[map]
-pub static ERA: Array<u64> = Array::with_max_entries(1, 0);
-
-/// A pointer that is written here is a plain number to the verifier when it is read back.
-#[map]
-pub static WORD: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 // What a thread's syscall entry leaves for its exit.
 #[map]
@@ -84,11 +65,12 @@ pub fn count_loss(stage: u32) {
     }
 }
 
+/// Gives the spare word.
 #[inline(always)]
-pub fn count_run(hook: Hook) {
-    if let Some(count) = value(RUNS.get_ptr_mut(hook as u32)) {
-        *count += 1;
-    }
+pub fn count_run(hook: Hook) -> Option<&'static mut u64> {
+    let [count, spare] = value(RUNS.get_ptr_mut(hook as u32))?;
+    *count += 1;
+    Some(spare)
 }
 
 #[inline(always)]

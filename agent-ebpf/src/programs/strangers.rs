@@ -3,25 +3,34 @@
 //! The first send on a connection decides, and leaves the socket's address in a slot. The address must be
 //! forgotten before another socket can send from it. The agent voids all slots by beginning a new era.
 
-use crate::kernel::Address;
-use crate::maps::{ERA, STRANGER_SLOTS, STRANGERS, value};
+use crate::kernel::{Address, opaque};
+use crate::maps::value;
+
+const SLOTS: u64 = 1 << 12;
+/// Globals, which unlike maps take no lookup. The agent writes a section as a whole, so the era has its own.
+static mut STRANGERS: [Stranger; SLOTS as usize] = [Stranger { address: 0, era: 0 }; _];
+#[unsafe(link_section = ".data.era")]
+#[unsafe(no_mangle)]
+static ERA: u64 = 0;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Stranger {
+struct Stranger {
     address: u64,
     era: u64,
 }
 
 #[inline(always)]
 fn slot(socket: Address) -> Option<&'static mut Stranger> {
-    value(STRANGERS.get_ptr_mut((socket.0 >> 6) as u32 % STRANGER_SLOTS))
+    value(Some(
+        (&raw mut STRANGERS).cast::<Stranger>().wrapping_add(((socket.0 >> 6) % SLOTS) as usize),
+    ))
 }
 
 /// Runs `capture` unless that has said lately that the socket is not captured.
 #[inline(always)]
 pub fn unless_known(socket: Address, capture: impl FnOnce() -> bool) -> Option<()> {
-    let (slot, era) = (slot(socket)?, *value(ERA.get_ptr_mut(0))?);
+    let (slot, era) = (slot(socket)?, opaque(&ERA));
     if (slot.address != socket.0 || slot.era != era) && !capture() {
         *slot = Stranger { address: socket.0, era };
     }

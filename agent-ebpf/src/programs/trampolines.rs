@@ -5,12 +5,13 @@
 
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 use mountscope_ebpf::field::Field;
+use mountscope_ebpf::hook::Hook;
 use mountscope_ebpf::record::syscall;
 
 use crate::emit::Scratch;
 use crate::hooks::{Registers, programs};
 use crate::kernel::Address;
-use crate::maps::WORD;
+use crate::maps::count_run;
 use crate::sockets::{self, UnixStream};
 use crate::{mounts, processes, strangers, writes};
 
@@ -24,14 +25,13 @@ impl Arguments {
         Address(self.0.0 + index * 8).load()
     }
 
-    /// The first, without a helper's call. Only one program may use this, as the word is shared.
+    /// The first, without a helper's call: a pointer that has been through a map is a plain number too.
     #[inline(always)]
-    fn first_cheaply(&self) -> Option<Address> {
-        let word = WORD.get_ptr_mut(0)?;
-        // SAFETY: the context begins with the first argument, and the word is this CPU's own.
+    fn first_through(&self, word: *mut u64) -> Address {
+        // SAFETY: the context begins with the first argument, and the word is a map's.
         unsafe {
             word.write_volatile(*(self.0.0 as *const u64));
-            Some(Address(word.read_volatile()))
+            Address(word.read_volatile())
         }
     }
 
@@ -70,8 +70,9 @@ programs! {
     in_open_tree: Mount = |a| mount_entered(syscall::OPEN_TREE, a);
     in_mount_setattr: Mount = |a| mount_entered(syscall::MOUNT_SETATTR, a);
 
-    in_unix_send: Send = |a: Arguments| {
-        let socket = a.first_cheaply()?;
+    // Every send on the node passes this and its exit, so it is counted once.
+    in_unix_send = |a: Arguments| {
+        let socket = a.first_through(count_run(Hook::Send)?);
         strangers::unless_known(socket, || {
             // One that is not connected yet may become ours.
             UnixStream::named_socket(socket).and_then(|stream| writes::sending(stream, || Registers::current().source())).is_some()
@@ -100,7 +101,7 @@ programs! {
     out_open_tree: Mount = mount_returned;
     out_mount_setattr: Mount = mount_returned;
 
-    out_unix_send: Send = |a: Arguments| {
+    out_unix_send = |a: Arguments| {
         // Node.js and systemd give their children sockets for output.
         processes::current_unless_bystander()?;
         let result = i64::from(a.get(3)? as i32);

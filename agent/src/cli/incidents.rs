@@ -1,6 +1,6 @@
 //! `mountscope incidents`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -23,6 +23,9 @@ use crate::report::{Format, json};
 
 const WATCH_EVERY: Duration = Duration::from_secs(3);
 const COLUMNS: [&str; 7] = ["NAMESPACE", "NAME", "NODE", "KIND", "CAUSE", "AGE", "INCIDENT"];
+const OPTIONAL: [&str; 2] = ["INCIDENT", "CAUSE"];
+/// By which `--watch` sets its columns.
+const MAX_ROWS: usize = 1000;
 /// Of one block, which has one for each driver.
 const MAX_REACHES: usize = 3;
 
@@ -83,12 +86,7 @@ fn blocks(events: &[api::Event], style: Style) -> String {
         )
     });
     let rows = Vec::from_iter(events.iter().map(row));
-    let table = Table::fitting(
-        &COLUMNS,
-        rows.iter().map(String::as_str),
-        &["CAUSE", "INCIDENT", "KIND"],
-        style,
-    );
+    let table = Table::fitting(&COLUMNS, rows.iter().map(String::as_str), &OPTIONAL, style);
     let mut text = table.head();
     for (has_ended, block) in blocks {
         let (note, look) = match endangers_data(block[0]) {
@@ -117,6 +115,9 @@ async fn find(flags: &Incidents, since: Option<&str>) -> Result<Listing> {
     let mut listing = match Source::find(&flags.installation, &flags.ask).await? {
         Source::Cluster(remote) => {
             let mut listing = remote.incidents(&filter).await?;
+            if listing.lines.is_empty() {
+                listing.caveats.extend(remote.unknown_names(&filter).await?);
+            }
             if let Some(since) = since {
                 let ended = remote.ended_incidents(&filter, since).await?;
                 listing.lines.extend(ended.events.into_iter().map(line));
@@ -187,7 +188,7 @@ fn changes(known: &mut BTreeMap<String, Line>, listing: Listing) -> Vec<api::Eve
 async fn watch(flags: &Incidents, mut first: Listing) -> Result<ExitCode> {
     let (mut known, mut said) = (BTreeMap::new(), first.caveats.clone());
     first.lines.retain(|line| Kind::is_open(&line.event.kind));
-    changes(&mut known, first);
+    let mut rows = VecDeque::from_iter(changes(&mut known, first).iter().map(row));
     loop {
         tokio::time::sleep(WATCH_EVERY).await;
         let listing = match find(flags, None).await {
@@ -204,14 +205,19 @@ async fn watch(flags: &Incidents, mut first: Listing) -> Result<ExitCode> {
         if std::mem::replace(&mut said, listing.caveats.clone()).len() < said.len() {
             print_caveats(&said);
         }
-        for event in changes(&mut known, listing) {
-            let row = row(&event);
+        let events = changes(&mut known, listing);
+        rows.drain(..rows.len().saturating_sub(MAX_ROWS));
+        rows.extend(events.iter().map(row));
+        let table = Table::fitting(
+            &COLUMNS,
+            rows.iter().map(String::as_str),
+            &OPTIONAL,
+            Style::of_stdout(),
+        );
+        for event in events {
             print(&match flags.ask.output.output {
                 Format::Json => json::line(&event),
-                Format::Text => {
-                    Table::fitting(&COLUMNS, [&*row].into_iter(), &["INCIDENT"], Style::of_stdout())
-                        .line(&row)
-                }
+                Format::Text => table.line(&row(&event)),
             })?;
         }
     }

@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 
 use super::flags::Try;
 use super::{complain, print};
-use crate::remote::Remote;
 use crate::remote::trial::{Failure, Plan, Trial};
+use crate::remote::{Filter, Remote};
 use crate::report::terminal::{BAD, GOOD, PLAIN, Style};
 use crate::report::{Format, json, text};
 
@@ -152,6 +152,10 @@ pub async fn run(flags: Try) -> Result<ExitCode> {
         expands: class.allow_volume_expansion == Some(true),
         retains: class.reclaim_policy.as_deref() == Some("Retain"),
     };
+    let named =
+        Filter { namespace: Some(plan.namespace.clone()), node: flags.node.clone(), driver: None };
+    let unknown = remote.unknown_names(&named).await?;
+    ensure!(unknown.is_empty(), "{}", unknown.join(" "));
     let nodes = if flags.all_nodes {
         remote.nodes_to_try().await?.into_iter().map(Some).collect()
     } else {

@@ -85,7 +85,9 @@ pub async fn run(flags: Volumes) -> Result<()> {
             .await?;
             let home = remote.home().await?;
             let index = index.with_context(|| format!("you may not list ConfigMaps in the namespace {home}, which have the agents' volumes: `mountscope explain pvc/NAME` needs no such right"))?;
-            [index.caveats(), index.gaps].concat()
+            let unknown =
+                if lines.is_empty() { remote.unknown_names(&filter).await? } else { Vec::new() };
+            [unknown, index.caveats(), index.gaps].concat()
         }
         Source::Node(status, caveat) => {
             status.volumes.into_iter().for_each(|row| take(row, true));

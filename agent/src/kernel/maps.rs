@@ -33,7 +33,7 @@ pub struct Maps {
     era: (Array<MapData, u64>, u64),
     mounts: HashMap<MapData, u32, bytes!(mountscope_ebpf::record::MountCall)>,
     lost: PerCpuArray<MapData, u64>,
-    runs: PerCpuArray<MapData, u64>,
+    runs: PerCpuArray<MapData, [u64; 2]>,
     /// Programs refer to it by its descriptor until they are loaded.
     _helpers: HashMap<MapData, HelperStem, u8>,
 }
@@ -69,7 +69,7 @@ impl Maps {
             processes: take(programs, "PROCESSES")?,
             ends: take(programs, "ENDS")?,
             ignored: take(programs, "IGNORED")?,
-            era: (take(programs, "ERA")?, 0),
+            era: (take(programs, ".data.era")?, 0),
             mounts: take(programs, "MOUNTS")?,
             lost: take(programs, "LOST")?,
             runs: take(programs, "RUNS")?,
@@ -167,7 +167,18 @@ impl Maps {
 
     /// How often the programs have run, by what they are for.
     pub fn runs(&self) -> Vec<(&'static str, u64)> {
-        hook::NAMES.iter().zip(0..).map(|(name, index)| (*name, total(&self.runs, index))).collect()
+        hook::NAMES
+            .iter()
+            .zip(0..)
+            .map(|(name, index)| {
+                (
+                    *name,
+                    self.runs
+                        .get(&index, 0)
+                        .map_or(0, |cpus| cpus.iter().map(|[count, _]| count).sum()),
+                )
+            })
+            .collect()
     }
 
     /// The programs' counts of what they dropped, since they were loaded.

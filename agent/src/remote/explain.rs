@@ -125,7 +125,7 @@ impl Remote {
         self.read_logs(question, [reporters, hints].concat(), logs).await
     }
 
-    async fn last_warning(&self, namespace: &str, uid: &str) -> Result<Option<Warning>> {
+    pub(super) async fn last_warning(&self, namespace: &str, uid: &str) -> Result<Option<Warning>> {
         let all = if_allowed(events::of(&self.kubernetes, namespace, "uid", uid).await)?;
         let last = all.iter().flatten().find(|event| {
             let source = event.source.as_ref().and_then(|source| source.component.as_deref());

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::storage::v1::CSIDriver;
 use mountscope_core::api;
 use mountscope_core::cause::Kind;
 use mountscope_core::remote::name::Name;
@@ -14,6 +16,7 @@ use super::index::{Line, Wanted};
 use super::logs::Logs;
 use super::posts::Posts;
 use crate::clock::unix_now;
+use crate::cluster::client::if_allowed;
 
 /// Each takes a pass over all nodes.
 const MAX_WITH_REACH: usize = 64;
@@ -47,6 +50,27 @@ pub struct Listing {
 }
 
 impl Remote {
+    /// A caveat for each name that the cluster does not have, so that a typing error is not taken for good news.
+    pub async fn unknown_names(&self, filter: &Filter) -> Result<Vec<String>> {
+        let (kubernetes, mut unknown) = (&self.kubernetes, Vec::new());
+        if let Some(name) = &filter.namespace
+            && if_allowed(kubernetes.get::<Namespace>(name).await)? == Some(None)
+        {
+            unknown.push(format!("The cluster has no namespace {name}."));
+        }
+        if let Some(name) = &filter.node
+            && if_allowed(kubernetes.get::<Node>(name).await)? == Some(None)
+        {
+            unknown.push(format!("The cluster has no node {name}."));
+        }
+        if let Some(name) = &filter.driver
+            && if_allowed(kubernetes.get::<CSIDriver>(name).await)? == Some(None)
+        {
+            unknown.push(format!("The cluster has no CSIDriver {name}."));
+        }
+        Ok(unknown)
+    }
+
     /// Those that are open, the oldest first.
     pub async fn incidents(&self, filter: &Filter) -> Result<Listing> {
         let line = |event: &api::Event| {

@@ -35,6 +35,8 @@ pub struct Index {
     unreadable: Vec<String>,
 }
 
+type TakeReport<'a> = &'a mut dyn FnMut(&str, &NodeReport);
+
 /// What a command takes from the snapshots.
 pub struct Wanted<'a> {
     pub line: &'a dyn Fn(&api::Event) -> bool,
@@ -43,7 +45,7 @@ pub struct Wanted<'a> {
     /// It gets each row, and whether its agent reports now.
     pub volume: Option<&'a mut dyn FnMut(api::VolumeStatus, bool)>,
     /// It gets the node and the report of each agent that reports now.
-    pub report: Option<&'a mut dyn FnMut(&str, &NodeReport)>,
+    pub report: Option<TakeReport<'a>>,
 }
 
 impl Default for Wanted<'_> {

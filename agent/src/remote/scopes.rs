@@ -10,9 +10,10 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::Selector;
 use mountscope_core::doctor::{self, Severity};
-use mountscope_core::remote::MAX_PODS;
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
 use mountscope_core::remote::objects::{Objects, Other};
+use mountscope_core::remote::{MAX_PODS, Warning};
+use mountscope_core::time::format_duration;
 use mountscope_core::words::{counted, listed};
 use serde::Deserialize;
 
@@ -202,6 +203,17 @@ impl Remote {
         state.extend(
             (counts[0] + counts[1] > MAX_PODS).then(|| format!(" Only {MAX_PODS} were checked.")),
         );
+        // A StatefulSet says only there that a quota has refused its claim.
+        if counts[0] + counts[1] < wanted
+            && let Some(Warning { age, reason, message }) = self
+                .last_warning(namespace, object.metadata.uid.as_deref().unwrap_or_default())
+                .await?
+        {
+            state += &format!(
+                " Kubernetes' last Warning, {} ago, was {reason}: {message}",
+                format_duration(age)
+            );
+        }
         let objects =
             self.with_claims(waiting.into_iter().chain(ready).take(MAX_PODS).collect()).await?;
         Ok(Objects { workload: Some((state, counts[0] + counts[1] >= wanted)), ..objects })
@@ -248,6 +260,7 @@ impl Remote {
             .filter_map(|it| it.message.as_deref())
             .collect();
         let state = match namespace.metadata.deletion_timestamp {
+            Some(_) if reasons.is_empty() => "The namespace is Terminating.".to_owned(),
             Some(_) => format!(
                 "The namespace is Terminating. Kubernetes says: {}",
                 events::redacted(&reasons.join(". "))

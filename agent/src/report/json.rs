@@ -2,6 +2,11 @@
 
 use std::fmt::Write;
 
+use std::fs::File;
+use std::io::Write as _;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
 use serde::Serialize;
 
 /// Terminals act on these, or reorder text for them.
@@ -23,6 +28,13 @@ pub fn line(value: &impl Serialize) -> String {
     line + "\n"
 }
 
+/// To a file that only its owner can read.
+pub fn save(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(line(value).as_bytes()))
+        .map_err(|error| anyhow::anyhow!("cannot write {}: {error}", path.display()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,15 +46,4 @@ mod tests {
         assert!(!line.trim_end().contains(is_unprintable), "{line:?}");
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), text);
     }
-}
-
-/// To a file that only its owner can read.
-pub fn save(path: &std::path::Path, value: &impl Serialize) -> anyhow::Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::OpenOptionsExt;
-
-    let file =
-        std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(line(value).as_bytes()))
-        .map_err(|error| anyhow::anyhow!("cannot write {}: {error}", path.display()))
 }

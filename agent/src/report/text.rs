@@ -126,7 +126,7 @@ fn render(event: &api::Event, style: Style, detail: Detail) -> String {
         format!("{} ", style.paint(&printable(&event.kind.to_uppercase()), kind_look(&event.kind)));
     let title = [&event.cause, &event.operation]
         .into_iter()
-        .find(|title| !title.is_empty() && **title != event.kind);
+        .find(|title| !title.is_empty() && **title != event.kind && *title != "use");
     let doubt = if event.confidence == "likely" { " (likely)" } else { "" };
     let mut text =
         style.paragraph(&kind, &format!("{}{doubt}", title.map_or("", String::as_str)), BOLD);

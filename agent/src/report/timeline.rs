@@ -183,3 +183,44 @@ pub fn bars(phases: &[api::Step], style: Style) -> String {
     };
     phases.iter().map(line).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn by_default_only_the_steps_that_matter_are_shown_without_their_codes() {
+        let exec = |program: &str, code, output: &str| api::Step {
+            r#type: "exec".into(),
+            program: program.into(),
+            exit_code: Some(code),
+            output: output.into(),
+            ..Default::default()
+        };
+        let mut steps = vec![exec("mkfs.ext4", 0, "tables: 0/8\x08\x08\x08done"); 20];
+        steps.push(exec("mount", 32, "\x1b[31mbad option\x1b[0m"));
+        steps.push(api::Step {
+            r#type: "kernel_log".into(),
+            text: "Unknown parameter".into(),
+            ..Default::default()
+        });
+        let [few, all] = [Detail::Few, Detail::All].map(|detail| {
+            render(
+                &api::Event { steps: steps.clone(), ..Default::default() },
+                Style::default(),
+                detail,
+            )
+        });
+        assert!(
+            few.lines().count() < 8
+                && few.contains("│ bad option\n")
+                && few.contains("Unknown parameter")
+                && few.contains("all 22 steps"),
+            "{few}"
+        );
+        assert!(
+            all.matches("mkfs.ext4").count() == 20 && !all.contains(['\\', '\x08', '\x1b']),
+            "{all}"
+        );
+    }
+}

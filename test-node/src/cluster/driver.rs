@@ -10,7 +10,6 @@ use crate::lab::http::items;
 use crate::lab::image::{IMAGE, PLUGIN};
 use crate::node::{KUBELET_ROOT, SHARED};
 
-const NAMESPACE: &str = "kube-system";
 const SOCKET: &str = "/csi/csi.sock";
 
 #[derive(Clone)]
@@ -28,6 +27,7 @@ pub struct CsiDriver {
     pub name: String,
     pub attaches: bool,
     pub node: &'static str,
+    pub namespace: &'static str,
     pub registration: Registration,
     /// The folders, relative to kubelet's root, that the plugin's container mounts.
     pub kubelet_folders: Vec<&'static str>,
@@ -41,6 +41,7 @@ impl CsiDriver {
             name: name.into(),
             attaches: false,
             node: NODE,
+            namespace: "kube-system",
             registration: Registration::Works,
             kubelet_folders: vec![""],
             adjust: |_| {},
@@ -76,7 +77,7 @@ impl CsiDriver {
 
     /// Starts the pod, and waits until the plugin is registered, or else until it listens.
     pub fn run(&self, cluster: &Cluster) -> Result<()> {
-        cluster.await_default_account(NAMESPACE)?;
+        cluster.await_default_account(self.namespace)?;
         let pod = cluster.api.create(&self.manifest(cluster))?;
         match self.registration {
             Registration::Works => self.await_registered(cluster, true),
@@ -96,7 +97,7 @@ impl CsiDriver {
 
     pub fn pod(&self) -> Object {
         let node = if self.node == NODE { "node" } else { self.node };
-        Object::new("v1", "Pod", NAMESPACE, &format!("{}-{node}", self.name.replace('.', "-")))
+        Object::new("v1", "Pod", self.namespace, &format!("{}-{node}", self.name.replace('.', "-")))
     }
 
     /// Waits until the CSINode says so.
@@ -157,7 +158,7 @@ impl CsiDriver {
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"namespace": NAMESPACE, "name": self.pod().name},
+            "metadata": {"namespace": self.namespace, "name": self.pod().name},
             "spec": {
                 "nodeName": self.node,
                 "hostNetwork": true,

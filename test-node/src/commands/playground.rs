@@ -16,12 +16,19 @@ pub fn run(lab: &Lab, mountscope: &Mountscope, image: &Path) -> Result<()> {
     let cluster = Cluster::start(lab)?;
     cluster.import_image(image)?;
     let _second = cluster.add_worker(&[image])?;
-    let driver = CsiDriver::attaching(DRIVER).install(&cluster)?;
-    CsiDriver { node: SECOND_NODE, ..driver }.run(&cluster)?;
     cluster.add_sidecar_images()?;
     let (controller, _sidecars) =
         (Controller::deploy(&cluster, DRIVER, &JOBS, |_| {})?, Sidecars::start(&cluster));
-    controller.await_pod(&cluster)?;
+    let driver =
+        CsiDriver { namespace: "disk", ..CsiDriver::attaching(DRIVER) }.install(&cluster)?;
+    CsiDriver { node: SECOND_NODE, ..driver }.run(&cluster)?;
+    cluster.kubectl(&[
+        "rollout",
+        "status",
+        "-n",
+        &controller.namespace,
+        "deployment/controller",
+    ])?;
     cluster.tenant("play")?;
     let name = &controller.namespace;
     println!(

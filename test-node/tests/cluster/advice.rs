@@ -140,11 +140,8 @@ fn stuck<'a>(
 fn explained(rig: &Rig, object: &Object, cause: &str, parts: &[&str]) -> Result<Event> {
     let names = [&object.kind, &object.namespace, &object.name].map(String::as_str);
     let name = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join("/");
-    let file = for_the_corpus(&format!(
-        "{cause}-{}-{}.view",
-        object.kind.to_lowercase(),
-        object.namespace
-    ));
+    let stem = format!("{cause}-{}-{}", object.kind.to_lowercase(), object.namespace);
+    let file = for_the_corpus(&format!("{}.view", stem.trim_end_matches('-')));
     let save = file.map(|file| format!("--save-view={}", file.display()));
     let args = [
         &["explain", &name, "--agent-namespace=nowhere", "--output=json"],

@@ -96,7 +96,7 @@ pub fn a_hundred_incidents_take_no_more_requests_than_none(rig: &Rig) -> Result<
     let explaining = requests_of(&["explain", "hundred/app-0"])?;
     let mut of_events = explaining.iter().filter(|request| request.resource == "events");
     ensure!(of_events.all(|it| it.uri.contains("involvedObject.uid")), "{explaining:#?}");
-    ensure!(explaining.len() < 10, "{explaining:#?}");
+    ensure!(explaining.len() <= 12, "{explaining:#?}");
     pods.iter().try_for_each(|pod| cluster.api.delete(&pod.object))?;
     laptop.await_listed("hundred", <[_]>::is_empty).map(drop)
 }

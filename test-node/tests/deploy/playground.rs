@@ -82,7 +82,6 @@ impl Playground {
             .and_then(|(_, rest)| rest.split("```").next())
             .context("no sample")?;
         let printed = self.admin.run(&format!("{command} 2>&1 || true"))?;
-        eprintln!("SAMPLE {command}\n{printed}");
         let is_fixed = |word: &&str| {
             !word.contains(|c: char| c.is_ascii_digit() || c == '…')
                 && !["µs", "ms", "s", "min"].contains(word)

@@ -157,6 +157,10 @@ pub fn a_script_waits_for_a_workload_and_follows_its_incident(rig: &Playground) 
         "mountscope explain deploy/web -n scripted --exit-code; echo exit $?",
         &["exit 3"],
     )?;
+    admin.expect(
+        "mountscope incidents -n scirpted --exit-code; echo exit $?",
+        &["no namespace scirpted", "exit 3"],
+    )?;
     let (claim, labels) = (tenant.pending_claim("data", "to-come")?, json!({"app": "web"}));
     let template = json!({"metadata": {"labels": labels}, "spec": Tenant::pod_spec(&[&claim])});
     tenant.create(
@@ -189,5 +193,12 @@ pub fn a_script_waits_for_a_workload_and_follows_its_incident(rig: &Playground) 
     has_printed("resolved")?;
     admin.run("mountscope incidents -n scripted --exit-code")?;
     admin.expect("mountscope incidents -n scripted --since 10m", &["1 incident, ended"])?;
+    rig.cluster.kubectl(&["create", "quota", "-n", "scripted", "none", "--hard=pods=1"])?;
+    eventually::holds("the quota to count", || {
+        Ok(admin.run("kubectl get quota -n scripted")?.contains("1/1"))
+    })?;
+    let (labels, spec) = (json!({"app": "db"}), Tenant::pod_spec(&[]));
+    tenant.create("apps/v1", "StatefulSet", "db", json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}}))?;
+    admin.expect("mountscope explain sts/db -n scripted", &["exceeded quota"])?;
     admin.expect("mountscope explain sc/to-come", &["HEALTHY", "1 mounted volume"]).map(drop)
 }

@@ -68,6 +68,10 @@ pub fn a_class_with_a_free_pv_is_refused(rig: &Playground) -> Result<()> {
     let line = command(rig, "stocked", "stocked")?;
     let pv = rig.cluster.tenant("stock")?.offer("stocked", DRIVER, &rig.blank_volume("stock")?)?;
     rig.admin.expect(&format!("{line}; echo exit $?"), &[&pv.name, "may have data", "exit 1"])?;
+    rig.admin.expect(
+        "mountscope try disk -n stocked --node nowhere; echo exit $?",
+        &["no node nowhere", "exit 1"],
+    )?;
     ensure_nothing_is_left(rig, "stocked")
 }
 

@@ -147,7 +147,7 @@ impl Task {
                     "Its {sidecar} sidecar holds its Lease, and runs outside the cluster or in a pod that was not recognised."
                 ),
                 _ => format!(
-                    "No pod with its {sidecar} sidecar was found. On a managed cluster it may run outside."
+                    "No pod with its {sidecar} sidecar was found. It may be scaled down, or run outside as on a managed cluster."
                 ),
             };
         };

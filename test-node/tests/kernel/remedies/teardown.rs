@@ -43,13 +43,13 @@ fn only_the_process_in_a_busy_mount_is_stopped() {
 fn mounts_below_a_busy_one_are_taken_off() {
     isolated(|node| {
         let mut drill = running(node)?;
-        for folder in ["cache", "cache/inner"].map(|name| drill.target().join(name)) {
+        for folder in ["cache", "spool"].map(|name| drill.target().join(name)) {
             fs::create_dir(&folder)?;
             mount(Some("tmpfs"), &folder, Some("tmpfs"), MsFlags::empty(), None::<&str>)?;
         }
         drill.fail_to(Drill::stop)?;
         drill.follow("target_busy", Drill::stop, |_, reader| {
-            assert_shows(&reader.runs("the mounts below it")?, "cache/inner");
+            assert_shows(&reader.runs("the mounts below it")?, "spool");
             Ok(())
         })
     });
