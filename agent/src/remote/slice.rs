@@ -301,7 +301,7 @@ fn subjects_of(objects: &Objects) -> Vec<Subject> {
 }
 
 impl Remote {
-    /// With what could not be read. It costs no request if the objects are all bound, started and ready.
+    /// With what could not be read. If the objects are all bound and started, it asks only for their nodes.
     pub(super) async fn slice(&self, objects: &Objects) -> Result<(Slice, Vec<String>)> {
         let time = Timestamp::now().as_second().unsigned_abs();
         let slice = Slice { time, rows: objects.rows.clone(), ..Slice::default() };
@@ -311,9 +311,8 @@ impl Remote {
             !fetch.slice.questions(ours.clone()).is_empty()
                 || fetch.stages().any(|it| matches!(it, Stage::Waiting { .. }))
         };
-        if objects.pods.iter().any(|pod| !pod.is_ready) || objects.other.is_some() {
-            fetch.add_nodes().await?;
-        }
+        // A pod on a lost node can still be called ready.
+        fetch.add_nodes().await?;
         let mut caveats = Vec::new();
         if waits(&fetch) || !fetch.slice.lost_nodes().is_empty() || may_be_left_attached(objects) {
             fetch.add_surroundings(objects, &ours).await?;

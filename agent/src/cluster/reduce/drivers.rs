@@ -192,8 +192,16 @@ pub fn node_plugin(pod: &core::Pod) -> Option<NodePlugin> {
         .spec
         .as_ref()
         .filter(|spec| has_host_path(spec) && spec.containers.iter().any(is_registrar))?;
-    let mut containers: Vec<_> =
-        spec.containers.iter().map(|it| (!is_plugin(it), container(pod, it))).collect();
+    // Volumes mount without the others, such as a provisioner or an exporter of metrics.
+    let is_privileged = |it: &core::Container| {
+        it.security_context.as_ref().is_some_and(|context| context.privileged == Some(true))
+    };
+    let has_privileged = spec.containers.iter().any(|it| is_plugin(it) && is_privileged(it));
+    let needed = spec
+        .containers
+        .iter()
+        .filter(|it| is_registrar(it) || (is_plugin(it) && is_privileged(it) == has_privileged));
+    let mut containers: Vec<_> = needed.map(|it| (!is_plugin(it), container(pod, it))).collect();
     containers.sort_by_key(|(is_beside_plugin, _)| *is_beside_plugin);
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let ends = statuses
