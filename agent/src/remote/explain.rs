@@ -18,7 +18,7 @@ use mountscope_core::remote::{
 use super::Remote;
 use super::index::{Index, Line, Wanted};
 use super::logs::Logs;
-use super::posts::Posts;
+use super::posts::{Posts, is_of_lost_node};
 use crate::cluster::client::if_allowed;
 use crate::cluster::events;
 use crate::event_log::event_time;
@@ -44,7 +44,9 @@ impl Remote {
         if objects.is_empty() {
             objects = self.anywhere(name, self.namespace(name.namespace.as_deref())).await?;
         }
-        let index = self.search_index(|event| question.wants(&objects, event)).await?;
+        let may_strand = |event: &api::Event| !objects.pods.is_empty() && is_of_lost_node(event);
+        let index =
+            self.search_index(|event| question.wants(&objects, event) || may_strand(event)).await?;
         Ok((objects, index))
     }
 
@@ -104,11 +106,15 @@ impl Remote {
         };
         // Where the index can be read, an Event only says whose log may have an incident that has ended.
         let hints: Vec<String> = posts.reporters().cloned().collect();
+        logs.stranded = posts.stranded();
         let lines = match index {
             Some(mut index) => {
                 let mut lines = std::mem::take(&mut index.lines);
                 lines.retain(|line| {
                     index.is_fresh(&line.reporter) || !objects.disprove(&line.event)
+                });
+                lines.retain(|Line { event, .. }| {
+                    question.wants(objects, event) || logs.stranded.contains_key(&event.incident)
                 });
                 index.lines = lines;
                 logs.caveats.extend(index.caveats());
@@ -241,8 +247,7 @@ impl Remote {
             self.lines_of_scope(question, &mut view, index).await?;
         } else {
             let logs = self.gather(question, &view.objects, index, &view.slice).await?;
-            (view.lines, view.heard, recordings) =
-                (logs.search.events(), logs.heard, logs.recordings);
+            (view.lines, view.heard, recordings) = (logs.lines(), logs.heard, logs.recordings);
             view.caveats.extend(logs.caveats);
         }
         for pod in

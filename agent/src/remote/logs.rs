@@ -8,6 +8,7 @@ use futures_util::{AsyncBufRead, AsyncBufReadExt, StreamExt, TryStreamExt, strea
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::LogParams;
+use mountscope_core::api;
 use mountscope_core::incidents::search::Search;
 use mountscope_core::remote::Question;
 
@@ -37,9 +38,19 @@ pub struct Logs {
     pub caveats: BTreeSet<String>,
     /// The nodes whose kubelets would not answer.
     pub lost: BTreeSet<String>,
+    /// The user's names in each incident of a lost node.
+    pub stranded: BTreeMap<String, api::Volume>,
 }
 
 impl Logs {
+    pub fn lines(&self) -> Vec<api::Event> {
+        let with_names = |line: api::Event| api::Event {
+            volume: self.stranded.get(&line.incident).cloned().or(line.volume),
+            ..line
+        };
+        self.search.events().into_iter().map(with_names).collect()
+    }
+
     fn take(&mut self, found: Found, for_bundle: bool) {
         match found {
             Found::Event(event) => self.search.add(&event),

@@ -110,8 +110,9 @@ impl Fetch<'_> {
                 ready,
                 has_sidecars: controller(&pod).is_some(),
             });
-            // A template is no replica of a controller.
+            // A template is no replica of a controller, and runs on no node.
             pod.status.get_or_insert_default().phase = Some("Succeeded".to_owned());
+            pod.spec.get_or_insert_default().node_name = None;
             self.add_pod(&mut census, &pod);
         };
         if !self.note::<DaemonSet>(kubernetes.list(kubernetes.api(None), "", take).await, WHAT)? {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use mountscope_core::api;
-use mountscope_core::cause::Kind;
+use mountscope_core::cause::{Cause, Kind};
 use mountscope_core::incidents::search::Order;
 use mountscope_core::input::workload::PodState;
 use mountscope_core::remote::objects::blocks_start;
@@ -20,6 +20,10 @@ use crate::cluster::client::if_allowed;
 use crate::cluster::{node, posted};
 
 const OURS: &str = "source=mountscope";
+
+pub fn is_of_lost_node(event: &api::Event) -> bool {
+    event.cause.parse() == Ok(Cause::NodeLost)
+}
 
 /// The latest copy of each incident on each object.
 #[derive(Default)]
@@ -49,6 +53,12 @@ impl Posts {
     /// Whose logs have more about them.
     pub fn reporters(&self) -> impl Iterator<Item = &String> {
         self.latest.values().map(|line| &line.reporter)
+    }
+
+    /// By incident. A lost node's own line names no pod, but its copy on each pod that it blocks does.
+    pub fn stranded(&self) -> BTreeMap<String, api::Volume> {
+        let copies = self.latest.values().map(|line| &line.event).filter(|it| is_of_lost_node(it));
+        copies.filter_map(|copy| Some((copy.incident.clone(), copy.volume.clone()?))).collect()
     }
 
     /// An incident's end is posted only on the objects that it had last.

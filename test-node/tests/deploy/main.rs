@@ -61,7 +61,7 @@ fn one_install_diagnoses_scrapes_and_alerts() -> Result<()> {
                 &volumes::a_claim_that_nobody_provisions_alerts,
                 &on_call::each_name_gives_the_evidence_and_a_tenant_only_the_advice,
                 &on_call::a_bundle_replays_and_has_no_secret_and_no_other_volume,
-                &on_call::a_pod_that_waits_for_something_else_is_unknown,
+                &on_call::a_wait_outside_the_driver_is_named_or_unknown,
                 &on_call::the_advice_for_a_wrong_fs_type_works_and_then_all_is_healthy,
                 &on_call::a_start_includes_the_time_for_fs_group,
             ],

@@ -142,7 +142,7 @@ pub fn a_bundle_replays_and_has_no_secret_and_no_other_volume(rig: &Rig) -> Resu
     cluster.remove(&pod)
 }
 
-pub fn a_pod_that_waits_for_something_else_is_unknown(rig: &Rig) -> Result<()> {
+pub fn a_wait_outside_the_driver_is_named_or_unknown(rig: &Rig) -> Result<()> {
     let tenant = rig.cluster.tenant("unplaced")?;
     let claim = tenant.claim(DRIVER, blank_volume(&rig.cluster, "unplaced")?)?;
     let mut spec = Tenant::pod_spec(&[&claim.object]);
@@ -154,7 +154,7 @@ pub fn a_pod_that_waits_for_something_else_is_unknown(rig: &Rig) -> Result<()> {
 
     let unbound = tenant.pending_claim("unbound", "no-such-class")?;
     let pod = tenant.pod("waits", &[&unbound])?;
-    let parts = ["UNKNOWN", "claim unbound is", "no-such-class"];
+    let parts = ["class_missing", "no-such-class"];
     rig.viewer.expect("mountscope explain unplaced/waits | tr -s ' \\n' ' '", &parts)?;
     rig.cluster.remove(&pod)?;
 
@@ -162,7 +162,7 @@ pub fn a_pod_that_waits_for_something_else_is_unknown(rig: &Rig) -> Result<()> {
     let mut spec = Tenant::pod_spec(&[&claim.object]);
     spec["containers"][0]["volumeMounts"][0]["subPath"] = "x".repeat(300).into();
     let pod = tenant.pod_from("sub", spec)?;
-    let parts = ["UNKNOWN", "CreateContainerConfigError", "subPath"];
+    let parts = ["subpath_failed", "subPath"];
     rig.viewer.expect("mountscope explain unplaced/sub", &parts)?;
     rig.cluster.remove(&pod)
 }
