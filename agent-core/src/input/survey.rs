@@ -113,7 +113,8 @@ pub struct NodeReport {
     #[serde(skip_serializing_if = "is_default")]
     pub previous_kernel: String,
     #[serde(skip_serializing_if = "is_default")]
-    pub drivers: BTreeMap<String, DriverReport>,
+    /// Boxed, since a map has room for eleven, and `explain` holds one for each node.
+    pub drivers: BTreeMap<String, Box<DriverReport>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -165,20 +166,19 @@ impl DriverReport {
 impl NodeReport {
     /// Without its history, which would be most of the memory for thousands of nodes.
     pub fn for_doctor(&self) -> Self {
-        let trimmed = |(name, it): (&String, &DriverReport)| {
-            (
-                name.clone(),
-                DriverReport {
-                    plugin: it.plugin.clone(),
-                    used: it.used.clone(),
-                    last_worked: it.last_worked,
-                    ..DriverReport::default()
-                },
-            )
+        let trimmed = |it: &DriverReport| DriverReport {
+            plugin: it.plugin.clone(),
+            used: it.used.clone(),
+            last_worked: it.last_worked,
+            ..DriverReport::default()
         };
         Self {
             machine: self.machine.clone(),
-            drivers: self.drivers.iter().map(trimmed).collect(),
+            drivers: self
+                .drivers
+                .iter()
+                .map(|(name, it)| (name.clone(), trimmed(it).into()))
+                .collect(),
             ..Self::default()
         }
     }
@@ -223,7 +223,11 @@ mod tests {
         let machine = Machine { kernel: kernel.into(), booted, ..Machine::default() };
         let release = Release { image: image.into(), since, ..Release::default() };
         let driver = DriverReport { release, ..DriverReport::default() };
-        NodeReport { machine, drivers: [("d".into(), driver)].into(), ..NodeReport::default() }
+        NodeReport {
+            machine,
+            drivers: [("d".into(), driver.into())].into(),
+            ..NodeReport::default()
+        }
     }
 
     #[test]

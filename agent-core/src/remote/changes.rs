@@ -34,7 +34,7 @@ pub(super) fn before(member: &Member, driver: Option<&str>, began: u64) -> Vec<a
     let drivers = || {
         member.report.drivers.iter().filter(|(name, _)| driver.is_none_or(|driver| driver == *name))
     };
-    for (_, DriverReport { release, replaced_image, .. }) in drivers() {
+    for DriverReport { release, replaced_image, .. } in drivers().map(|(_, it)| &**it) {
         let (pod, image) = (&release.pod, &release.image);
         let came = match replaced_image {
             Some(old) if old == image => {

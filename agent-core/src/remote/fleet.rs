@@ -62,10 +62,10 @@ impl Fleet {
         is_wanted: impl Fn(&str) -> bool,
     ) {
         report.machine = Machine { lacks: BTreeSet::new(), ..report.machine };
-        let trimmed =
-            |(name, driver)| (name, DriverReport { plugin: None, used: BTreeSet::new(), ..driver });
-        report.drivers =
-            report.drivers.into_iter().filter(|(name, _)| is_wanted(name)).map(trimmed).collect();
+        report.drivers = report.drivers.into_iter().filter(|(name, _)| is_wanted(name)).collect();
+        for driver in report.drivers.values_mut() {
+            (driver.plugin, driver.used) = (None, BTreeSet::new());
+        }
         self.nodes.entry(node.to_owned()).or_default().report = report;
     }
 
@@ -99,7 +99,7 @@ impl Fleet {
     }
 
     pub(super) fn driver_on(&self, node: &str, driver: &str) -> Option<&DriverReport> {
-        self.nodes.get(node)?.report.drivers.get(driver)
+        self.nodes.get(node)?.report.drivers.get(driver).map(Box::as_ref)
     }
 
     /// Gives each phase of a start the median of the driver's other volumes.

@@ -79,7 +79,7 @@ pub fn node_report(view: &View, usage: &Usage) -> NodeReport {
                 ..plugin.release.clone()
             };
         }
-        (name.clone(), driver)
+        (name.clone(), driver.into())
     };
     NodeReport {
         machine: usage.survey().map(|survey| survey.machine.clone()).unwrap_or_default(),

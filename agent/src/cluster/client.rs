@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::BackoffBuilder;
+use futures_util::AsyncReadExt;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use hyper::StatusCode;
 use kube::Api;
+use kube::api::ListParams;
+use kube::core::ListMeta;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::connection::Connection;
 pub use super::connection::{Access, NoKubeconfig, is_in_cluster};
@@ -27,6 +31,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 /// Of a list that expires before its last page.
 const MAX_RESTARTS: usize = 3;
+const NO_LIST: &str = "the Kubernetes API's answer is not the list that was asked for";
 /// Less than half of kubelet's own defaults.
 const READS: Quota = per_second(20, 50);
 /// kubectl's burst.
@@ -38,6 +43,14 @@ pub struct Kubernetes {
     pub client: kube::Client,
     monitor: Arc<Monitor>,
     reads: Arc<DefaultDirectRateLimiter>,
+}
+
+#[derive(serde::Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -178,7 +191,20 @@ impl Kubernetes {
     where
         K: kube::Resource + Clone + DeserializeOwned + Debug,
     {
-        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 4, take).await
+        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 5, take).await
+    }
+
+    async fn page<K: kube::Resource>(
+        &self,
+        api: &Api<K>,
+        params: &ListParams,
+    ) -> kube::Result<Vec<u8>> {
+        let (path, mut text) = (kube::core::Request::new(api.resource_url()), Vec::new());
+        let request =
+            if K::metadata_api() { path.list_metadata(params) } else { path.list(params) };
+        let body = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+        std::pin::pin!(body).read_to_end(&mut text).await.map_err(kube::Error::ReadEvents)?;
+        Ok(text)
     }
 
     /// Page by page, so that only what `take` keeps is held.
@@ -194,23 +220,26 @@ impl Kubernetes {
     where
         K: kube::Resource + Clone + DeserializeOwned + Debug,
     {
-        let mut params = kube::api::ListParams::default().limit(page_size);
+        let mut params = ListParams::default().limit(page_size);
         params.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
         params.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
         let mut restarts = BACKOFF.with_max_times(MAX_RESTARTS).build();
         // Hashes, since the names of a large list would take more memory than a page.
         let (hasher, mut taken) = (RandomState::new(), HashSet::new());
         loop {
-            let page = match self.read(api.list(&params)).await {
+            let text = match self.read(self.page(&api, &params)).await {
                 Err(error) if error.is::<Expired>() => {
                     tokio::time::sleep(restarts.next().ok_or(error)?).await;
                     params.continue_token = None;
                     continue;
                 }
-                page => page?,
+                text => text?,
             };
+            // Parsed, an object takes several times the room, so only one is at a time.
+            let page: Page = serde_json::from_slice(&text).context(NO_LIST)?;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            for object in page.items {
+            for item in page.items.into_iter().flatten() {
+                let object: K = serde_json::from_str(item.get()).context(NO_LIST)?;
                 if taken.insert(hasher.hash_one((&object.meta().namespace, &object.meta().name))) {
                     take(object);
                 }

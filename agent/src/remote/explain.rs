@@ -44,7 +44,7 @@ impl Remote {
         if objects.is_empty() {
             objects = self.anywhere(name, self.namespace(name.namespace.as_deref())).await?;
         }
-        let may_strand = |event: &api::Event| !objects.pods.is_empty() && is_of_lost_node(event);
+        let may_strand = |event: &api::Event| !objects.rows.is_empty() && is_of_lost_node(event);
         let index =
             self.search_index(|event| question.wants(&objects, event) || may_strand(event)).await?;
         Ok((objects, index))
@@ -197,9 +197,8 @@ impl Remote {
         let drivers = BTreeSet::from_iter(
             events.iter().flat_map(|event| &event.volume).map(|names| &*names.driver),
         );
-        let driver = |name: &str| {
-            drivers.contains(name) || scope.is_some_and(|other| other.resource == Resource::Node)
-        };
+        let driver = |name: &str| drivers.contains(name);
+        let node = scope.filter(|other| other.resource == Resource::Node).map(|other| &*other.name);
         let mut verdicts = BTreeMap::new();
         let mut count = |row: api::VolumeStatus, is_fresh: bool| {
             if is_fresh
@@ -212,7 +211,7 @@ impl Remote {
         };
         let volume = scope.map(|_| &mut count as _);
         let index =
-            self.whole_index(Wanted { driver: &driver, volume, ..Wanted::default() }).await?;
+            self.whole_index(Wanted { driver: &driver, node, volume, ..Wanted::default() }).await?;
         Ok(Fleet { verdicts, ..index.unwrap_or_default().fleet })
     }
 
@@ -237,7 +236,9 @@ impl Remote {
             return Ok(api::Explanation { candidates, ambiguous: true, ..Default::default() });
         }
         let (objects, index) = self.look_up(question, objects).await?;
-        let (slice, unread) = self.slice(&objects).await?;
+        let lines = index.iter().flat_map(|index| &index.lines).map(|line| &line.event);
+        let lost = lines.filter(|event| is_of_lost_node(event)).map(|event| event.node.clone());
+        let (slice, unread) = self.slice(&objects, lost.collect()).await?;
         let scope = objects.other.clone().filter(|other| other.resource != Resource::Snapshot);
         let (mut view, mut recordings) = (
             View { objects, slice, caveats: unread.into_iter().collect(), ..View::default() },

@@ -42,6 +42,8 @@ pub struct Wanted<'a> {
     pub line: &'a dyn Fn(&api::Event) -> bool,
     /// The drivers that the fleet is to have.
     pub driver: &'a dyn Fn(&str) -> bool,
+    /// The node of which it is to have all drivers.
+    pub node: Option<&'a str>,
     /// It gets each row, and whether its agent reports now.
     pub volume: Option<&'a mut dyn FnMut(api::VolumeStatus, bool)>,
     /// It gets the node and the report of each agent that reports now.
@@ -50,7 +52,7 @@ pub struct Wanted<'a> {
 
 impl Default for Wanted<'_> {
     fn default() -> Self {
-        Self { line: &|_| false, driver: &|_| false, volume: None, report: None }
+        Self { line: &|_| false, driver: &|_| false, node: None, volume: None, report: None }
     }
 }
 
@@ -83,13 +85,14 @@ impl Index {
         let read = Snapshot::from_object(object).and_then(|mut snapshot| {
             let report = std::mem::take(&mut snapshot.head.report);
             let (node, is_fresh) = (&snapshot.head.node, snapshot.head.is_fresh());
+            let is_wanted = |driver: &str| wanted.node == Some(node) || (wanted.driver)(driver);
             let is_counted = |names: &Option<api::Volume>| {
-                is_fresh && names.as_ref().is_some_and(|names| (wanted.driver)(&names.driver))
+                is_fresh && names.as_ref().is_some_and(|names| is_wanted(&names.driver))
             };
-            let has_wanted_driver = report.drivers.keys().any(|driver| (wanted.driver)(driver));
+            let has_wanted_driver = report.drivers.keys().any(|driver| is_wanted(driver));
             if is_fresh && !node.is_empty() {
                 wanted.report.iter_mut().for_each(|take| take(node, &report));
-                self.fleet.add_node(node, report, wanted.driver);
+                self.fleet.add_node(node, report, is_wanted);
             }
             if has_wanted_driver || wanted.volume.is_some() {
                 snapshot.read_volumes(|row| {
@@ -272,13 +275,10 @@ impl Remote {
     /// `None` if the user may not read it.
     pub async fn whole_index(&self, wanted: Wanted<'_>) -> Result<Option<Index>> {
         let home = self.home().await?;
-        let (index, facts, coverage, cluster) = tokio::try_join!(
-            self.read_snapshots(SELECTOR, wanted),
-            self.nodes(),
-            self.coverage(),
-            self.reporter_of("")
-        )?;
-        let Some(mut index) = index else { return Ok(None) };
+        let (facts, coverage, cluster) =
+            tokio::try_join!(self.nodes(), self.coverage(), self.reporter_of(""))?;
+        // Afterwards, so that only one large page is held at a time.
+        let Some(mut index) = self.read_snapshots(SELECTOR, wanted).await? else { return Ok(None) };
         let is_cluster_down = cluster.flatten().is_some_and(|pod| !is_ready(&pod));
         let all = facts.as_ref().map(|facts| facts.keys().cloned().collect());
         let mut nodes = Nodes { all, coverage, is_cluster_down, ..Nodes::default() };

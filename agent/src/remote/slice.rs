@@ -26,6 +26,8 @@ use crate::cluster::reduce::Row;
 use crate::cluster::reduce::drivers::Census;
 
 const MAX_SUBJECTS: usize = 50;
+/// How many nodes are read though nothing waits, and nothing says that they are lost.
+const MAX_NODES_IN_PASSING: usize = 3;
 /// Of those that have a Lease of the sidecar's name, which tenants can make.
 const MAX_NAMESPACES: usize = 4;
 
@@ -159,7 +161,7 @@ impl Fetch<'_> {
         Ok(true)
     }
 
-    async fn add_nodes(&mut self) -> Result<()> {
+    fn missing_nodes(&self) -> Vec<String> {
         let (mut wanted, mut known) = (BTreeSet::new(), BTreeSet::new());
         for row in &self.slice.rows {
             match row {
@@ -171,7 +173,11 @@ impl Fetch<'_> {
                 _ => continue,
             };
         }
-        let missing: Vec<String> = wanted.difference(&known).cloned().collect();
+        wanted.difference(&known).cloned().collect()
+    }
+
+    async fn add_nodes(&mut self) -> Result<()> {
+        let missing = self.missing_nodes();
         if missing.len() > MAX_SUBJECTS {
             return self.list::<Node>(self.all(), Some(Table::Nodes), |_| true).await;
         }
@@ -302,7 +308,12 @@ fn subjects_of(objects: &Objects) -> Vec<Subject> {
 
 impl Remote {
     /// With what could not be read. If the objects are all bound and started, it asks only for their nodes.
-    pub(super) async fn slice(&self, objects: &Objects) -> Result<(Slice, Vec<String>)> {
+    /// `lost` has the nodes that are reported as lost.
+    pub(super) async fn slice(
+        &self,
+        objects: &Objects,
+        lost: BTreeSet<String>,
+    ) -> Result<(Slice, Vec<String>)> {
         let time = Timestamp::now().as_second().unsigned_abs();
         let slice = Slice { time, rows: objects.rows.clone(), ..Slice::default() };
         let (mut fetch, ours) =
@@ -312,7 +323,11 @@ impl Remote {
                 || fetch.stages().any(|it| matches!(it, Stage::Waiting { .. }))
         };
         // A pod on a lost node can still be called ready.
-        fetch.add_nodes().await?;
+        let mut nodes = fetch.missing_nodes();
+        if nodes.len() > MAX_NODES_IN_PASSING {
+            nodes.retain(|node| lost.contains(node));
+        }
+        fetch.get::<Node>(nodes).await?;
         let mut caveats = Vec::new();
         if waits(&fetch) || !fetch.slice.lost_nodes().is_empty() || may_be_left_attached(objects) {
             fetch.add_surroundings(objects, &ours).await?;

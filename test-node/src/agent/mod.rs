@@ -98,7 +98,9 @@ impl Mountscope {
                 let _ = writeln!(log, "{line}");
             }
         });
-        process.await_ready("the agent to be ready", || get_from(listen, "/readyz").is_ok())?;
+        let is_ready = || process.ensure_running().map(|()| get_from(listen, "/readyz").ok());
+        // `cluster` first lists all of a cluster, which in a benchmark is a large one.
+        wait::poll("the agent to be ready", wait::patience() * 6, wait::PAUSES, is_ready)?;
         Ok(Agent { process, listen, lines, seen: Vec::new() })
     }
 }

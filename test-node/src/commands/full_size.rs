@@ -33,6 +33,11 @@ impl Kind {
         Self { template: object.to_string(), count }
     }
 
+    pub fn keep_only_metadata(&mut self) {
+        let object: Value = serde_json::from_str(&self.template).expect("it was made as JSON");
+        self.template = json!({"metadata": object["metadata"]}).to_string();
+    }
+
     pub fn object(&self, index: usize) -> String {
         let (node, driver) =
             if self.count == NODES { (index, 0) } else { (index / DRIVERS, index % DRIVERS) };
@@ -184,7 +189,8 @@ pub fn snapshot(node: usize) -> String {
         ["zfs", "rbd", "nvme", "iscsiadm", "multipath", "cryptsetup", "mount.cifs", "mount.nfs"]
             .map(|name| json!({"node_program": name})),
     );
-    let head = json!({"format": 1, "node": name, "written": "2999-01-01T00:00:00Z", "report": {"machine": {"kernel": "6.12.0", "lacks": lacks}, "drivers": drivers}});
-    let data = json!({"incidents.jsonl.gz": pack(Vec::from_iter(node.is_multiple_of(10).then_some(incident))), "volumes.jsonl.gz": pack(rows.collect())});
+    let head = json!({"format": 1, "node": name, "written": "2999-01-01T00:00:00Z"});
+    let report = json!({"machine": {"kernel": "6.12.0", "lacks": lacks}, "drivers": drivers});
+    let data = json!({"incidents.jsonl.gz": pack(Vec::from_iter(node.is_multiple_of(10).then_some(incident))), "volumes.jsonl.gz": pack(rows.collect()), "report.json.gz": pack(vec![report])});
     json!({"metadata": {"name": format!("mountscope-snapshot-node-{name}")}, "data": {"snapshot.json": head.to_string()}, "binaryData": data}).to_string()
 }

@@ -53,7 +53,7 @@ fn select<'a>(
 }
 
 /// `None` is a 404.
-fn answer(path: &str, query: &BTreeMap<&str, &str>) -> Option<String> {
+fn answer(path: &str, query: &BTreeMap<&str, &str>, only_metadata: bool) -> Option<String> {
     let parts = Vec::from_iter(path.split('/').skip_while(|part| *part != "v1").skip(1));
     let (namespace, parts) = match parts[..] {
         ["namespaces", namespace, ref rest @ ..] if !rest.is_empty() => (Some(namespace), rest),
@@ -86,7 +86,8 @@ fn answer(path: &str, query: &BTreeMap<&str, &str>) -> Option<String> {
         ["configmaps", _] => Some(json!({"metadata": {}}).to_string()),
         ["namespaces", name] => Some(json!({"metadata": {"name": name}}).to_string()),
         [resource] => {
-            let kinds = kinds(resource);
+            let mut kinds = kinds(resource);
+            kinds.iter_mut().filter(|_| only_metadata).for_each(Kind::keep_only_metadata);
             let selected = select(&kinds, namespace, query);
             page(selected.len(), &|at| selected[at].0.object(selected[at].1))
         }
@@ -119,7 +120,9 @@ fn serve(mut stream: &TcpStream, requests: &AtomicUsize) -> Result<()> {
         if query.contains_key("watch") {
             stream.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")?;
         } else {
-            let (status, body) = answer(path, &query).map_or_else(missing, |body| ("200 OK", body));
+            let only_metadata = head.iter().any(|line| line.contains("as=PartialObjectMetadata"));
+            let (status, body) =
+                answer(path, &query, only_metadata).map_or_else(missing, |body| ("200 OK", body));
             stream.write_all(
                 format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
                     .as_bytes(),

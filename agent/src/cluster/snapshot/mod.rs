@@ -34,6 +34,7 @@ const FORMAT: u32 = 1;
 const HEAD_KEY: &str = "snapshot.json";
 const LINES_KEY: &str = "incidents.jsonl.gz";
 const VOLUMES_KEY: &str = "volumes.jsonl.gz";
+const REPORT_KEY: &str = "report.json.gz";
 /// A ConfigMap takes 1 MiB. The rest is for what the compressor has not yet put out.
 const MAX_PACKED_BYTES: usize = 768 << 10;
 const MAX_VOLUMES_BYTES: usize = 64 << 10;
@@ -57,6 +58,8 @@ pub struct Head {
     /// The reporter wrote this as it exited.
     pub has_stopped: bool,
     pub volumes_left_out: usize,
+    /// It is stored apart, and packed.
+    #[serde(skip)]
     pub report: NodeReport,
 }
 
@@ -76,6 +79,7 @@ pub struct Snapshot {
     packed: Vec<u8>,
     /// The same of its volumes' rows.
     volumes: Vec<u8>,
+    report: Vec<u8>,
 }
 
 /// Takes the groups from the first on, as far as they fit. Also gives how many did not.
@@ -122,10 +126,12 @@ impl Snapshot {
         let (packed, left_out) =
             pack(lines.chunk_by(|a, b| a.incident == b.incident), MAX_PACKED_BYTES)?;
         let (volumes, volumes_left_out) = pack(volumes.chunks(1), MAX_VOLUMES_BYTES)?;
+        let (report, _) = pack([std::slice::from_ref(&head.report)].into_iter(), usize::MAX)?;
         Ok(Self {
             head: Head { format: FORMAT, left_out, volumes_left_out, ..head },
             packed,
             volumes,
+            report,
         })
     }
 
@@ -140,9 +146,13 @@ impl Snapshot {
             },
             data: Some([(HEAD_KEY.to_owned(), json::line(&self.head))].into()),
             binary_data: Some(
-                [(LINES_KEY, &self.packed), (VOLUMES_KEY, &self.volumes)]
-                    .map(|(key, bytes)| (key.to_owned(), ByteString(bytes.clone())))
-                    .into(),
+                [
+                    (LINES_KEY, &self.packed),
+                    (VOLUMES_KEY, &self.volumes),
+                    (REPORT_KEY, &self.report),
+                ]
+                .map(|(key, bytes)| (key.to_owned(), ByteString(bytes.clone())))
+                .into(),
             ),
             immutable: None,
         }
@@ -159,9 +169,10 @@ impl Snapshot {
             head.written = time.0;
         }
         let mut data = object.binary_data.unwrap_or_default();
-        let [packed, volumes] =
-            [LINES_KEY, VOLUMES_KEY].map(|key| data.remove(key).unwrap_or_default().0);
-        Ok(Self { head, packed, volumes })
+        let [packed, volumes, report] =
+            [LINES_KEY, VOLUMES_KEY, REPORT_KEY].map(|key| data.remove(key).unwrap_or_default().0);
+        unpack(&report, |report| head.report = report)?;
+        Ok(Self { head, packed, volumes, report })
     }
 
     pub fn read_lines(&self, take: impl FnMut(api::Event)) -> Result<()> {
