@@ -384,7 +384,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 128Mi
+              memory: 256Mi
             requests:
               cpu: 10m
               memory: 48Mi

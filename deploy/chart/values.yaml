@@ -71,7 +71,7 @@ cluster:
   securityContext: {}
   resources:
     requests: {cpu: 10m, memory: 48Mi}
-    limits: {memory: 128Mi}
+    limits: {memory: 256Mi}
   priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux

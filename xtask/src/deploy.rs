@@ -91,6 +91,8 @@ fn install_for_real(sh: &Shell, agent: &Path, promtool: &Path) -> Result<()> {
         sh,
         &[("MOUNTSCOPE_IMAGE", archive.as_os_str()), ("MOUNTSCOPE_BIN", agent.as_os_str())],
     )?;
-    ensure!(as_root.arg(path).arg(tests).run().is_ok(), "some deploy tests failed");
+    // Each test has a cluster of its own.
+    let outcome = as_root.arg(path).arg(tests).args(["--test-threads", "2"]).run();
+    ensure!(outcome.is_ok(), "some deploy tests failed");
     Ok(())
 }

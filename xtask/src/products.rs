@@ -109,12 +109,12 @@ pub fn installed_agent(sh: &Shell) -> Result<PathBuf> {
     Ok(INSTALLED.get_or_init(|| root.join("bin/mountscope")).clone())
 }
 
-/// Names a file of cargo's messages from building every test, so that nobody waits for cargo's lock.
+/// Names a file of cargo's messages from building the test node's tests, so that nobody waits for cargo's lock.
 pub const BUILT_TESTS: &str = "XTASK_BUILT_TESTS";
 
 pub const ONLY_BUILD: [&str; 3] = ["--no-run", "--message-format", "json-render-diagnostics"];
 
-pub fn build_tests(sh: &Shell, which: &[&str]) -> Result<String> {
+pub fn build_tests(sh: &Shell, which: &[String]) -> Result<String> {
     Ok(cmd!(sh, "cargo test --locked --workspace {which...}").args(ONLY_BUILD).read()?)
 }
 
@@ -122,7 +122,7 @@ pub fn build_tests(sh: &Shell, which: &[&str]) -> Result<String> {
 pub fn test_binary(sh: &Shell, name: &str) -> Result<PathBuf> {
     let messages = match std::env::var_os(BUILT_TESTS) {
         Some(file) => sh.read_file(file)?,
-        None => build_tests(sh, &["--test", name])?,
+        None => build_tests(sh, &[format!("--test={name}")])?,
     };
     test_among(&messages, name)
 }

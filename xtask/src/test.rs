@@ -59,20 +59,20 @@ pub fn on_test_node(
     Ok(())
 }
 
-/// Every integration test but the test node's, which are the tiers that need root.
-fn tests_without_root() -> Result<Vec<String>> {
-    let mut names = Vec::new();
+/// Cargo's flags for the integration tests: the test node's, which need root, and the others.
+fn integration_tests() -> Result<(Vec<String>, Vec<String>)> {
+    let (mut with_root, mut without_root) = (Vec::new(), Vec::new());
     let root = Pattern::escape(&setup::workspace().to_string_lossy());
     let find = |pattern| glob(&format!("{root}/*/tests/{pattern}"));
     for file in find("*.rs")?.chain(find("*/main.rs")?) {
         let file = file?;
         let test = file.parent().filter(|_| file.ends_with("main.rs")).unwrap_or(&file);
-        if !file.starts_with(setup::workspace().join("test-node")) {
-            names.extend(test.file_stem().map(|name| name.to_string_lossy().into_owned()));
-        }
+        let needs_root = file.starts_with(setup::workspace().join("test-node"));
+        let flags = if needs_root { &mut with_root } else { &mut without_root };
+        flags.extend(test.file_stem().map(|name| format!("--test={}", name.display())));
     }
-    ensure!(!names.is_empty(), "no test files were found");
-    Ok(names)
+    ensure!(!with_root.is_empty() && !without_root.is_empty(), "no test files were found");
+    Ok((with_root, without_root))
 }
 
 pub fn install_kubernetes(sh: &Shell) -> Result<()> {
@@ -102,7 +102,7 @@ impl Tier {
             Self::Lint => lint::run(sh),
             Self::Ebpf => ebpf::check(sh),
             Self::Unit => {
-                let tests = tests_without_root()?.into_iter().map(|name| format!("--test={name}"));
+                let (_, tests) = integration_tests()?;
                 Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins {tests...}").run()?)
             }
             Self::Kernel => {
@@ -215,7 +215,9 @@ fn run_all(sh: &Shell) -> Result<Vec<Outcome>> {
     // Each build ends with a stretch on one core.
     let agent = thread::scope(|scope| {
         let agent = scope.spawn(|| products::installed_agent(&Shell::new()?));
-        sh.write_file(built_tests(), products::build_tests(sh, &[])?)?;
+        // The other tests are built while these wait.
+        let (with_root, _) = integration_tests()?;
+        sh.write_file(built_tests(), products::build_tests(sh, &with_root)?)?;
         agent.join().unwrap_or_else(|_| bail!("the agent's build panicked"))
     })?;
     let run =

@@ -115,6 +115,8 @@ impl Redactor {
     }
 
     fn reduce_action(&self, action: &mut Action) {
+        // A tool's device can be a link or a file anywhere.
+        let devices = Vec::from_iter(action.devices().map(str::to_owned));
         match action {
             Action::Exec { program, args } => {
                 let (tool, mut lists_options) = (Tool::of(program), false);
@@ -127,11 +129,13 @@ impl Redactor {
                         word if word.is_empty()
                             || tool.reads(word)
                             || is_known_name(word)
+                            || devices.iter().any(|device| device == word)
                             || self.is_plain_path(word) =>
                         {
                             continue;
                         }
                         list if is_list => option_names(list),
+                        maps if maps.starts_with("/dev/mapper") => Text::redacted("/dev/mapper/*"),
                         flag if flag.starts_with("--")
                             || (flag.starts_with('-') && flag.len() <= 2) =>
                         {

@@ -1,0 +1,5 @@
+//! What must not leave the node or the cluster does not.
+
+mod bundles;
+mod masking;
+mod secrets;
