@@ -54,7 +54,7 @@ enum Task {
     /// Build, package, sign and publish a release
     #[command(subcommand)]
     Release(release::Step),
-    /// Write the files in deploy/ that are made from the chart
+    /// Write the generated files in deploy/ and docs/
     Render,
     /// Run tiers, and add a recording to the corpus for each scenario that has none
     RecordCorpus {

@@ -9,7 +9,7 @@ use crate::cause::Kind;
 use crate::input::survey::{DriverReport, Machine, NodeReport};
 
 /// Of each phase of each driver.
-const MAX_SAMPLES: usize = 1000;
+const MAX_SAMPLES: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,7 +62,7 @@ impl Fleet {
         is_wanted: impl Fn(&str) -> bool,
     ) {
         report.machine = Machine { lacks: BTreeSet::new(), ..report.machine };
-        report.drivers = report.drivers.into_iter().filter(|(name, _)| is_wanted(name)).collect();
+        report.drivers.retain(|name, _| is_wanted(name));
         for driver in report.drivers.values_mut() {
             (driver.plugin, driver.used) = (None, BTreeSet::new());
         }

@@ -76,7 +76,7 @@ pub enum Command {
     /// Run the agent on this node
     #[cfg(node)]
     Run(Box<Run>),
-    /// Watch the whole cluster's claims and attachments; needs no privileges
+    /// Watch the whole cluster for volumes that wait on a controller; needs no privileges
     #[cfg(node)]
     Cluster(Cluster),
     /// What the pods of `try` run

@@ -59,7 +59,7 @@ securityContext:
 {{/* Takes $. */}}
 {{- define "mountscope.image" -}}
 {{- $image := .Values.image -}}
-{{- $repository := required "set image.repository to where you pushed the image: see docs/security.md" $image.repository -}}
+{{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" $image.repository -}}
 {{- if regexMatch "@|:[^/]*$" $repository -}}
   {{- fail "image.repository takes no tag or digest: put that in image.tag or image.digest" -}}
 {{- end -}}
