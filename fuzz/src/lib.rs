@@ -3,7 +3,7 @@
 
 use mountscope::api::Event;
 use mountscope::report::Format;
-use mountscope::report::text::Style;
+use mountscope::report::terminal::Style;
 
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub const METHODS: [&str; 11] = [
@@ -66,7 +66,7 @@ pub fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
 
 /// Whatever went in, an event is one line of JSON, and its text cannot steer a terminal.
 pub fn check_event(event: &Event) {
-    let plain = Style { colour: false };
+    let plain = Style { colour: false, columns: None };
     let line = Format::Json.event(event, plain);
     let steers = |c: char| c.is_control() && c != '\n';
     assert!(line.lines().count() == 1 && !line.contains(steers), "{line:?}");

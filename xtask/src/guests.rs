@@ -39,6 +39,8 @@ struct Guest {
 }
 
 const BOTH_SETS: &[&str] = &["auto", "tracepoint"];
+/// What a guest's second hook set runs. The other scenarios are about the kernel's storage.
+const OF_THE_HOOKS: &str = "hooks::,everyday::,workers::";
 const ARM64: &str = "arm64";
 const GUESTS: [Guest; 4] = [
     Guest {
@@ -154,7 +156,8 @@ impl Suite {
                  || verdict=false\n"
             )
         });
-        let lines: String = exports.chain(runs).collect();
+        let narrow = format!(": ${{MOUNTSCOPE_GUEST_SCENARIOS:={OF_THE_HOOKS}}}\n");
+        let lines: String = exports.chain([Vec::from_iter(runs).join(&narrow)]).collect();
         format!(
             "export PATH=/usr/sbin:/usr/bin MOUNTSCOPE_BIN='{agent}'\n{lines}${{verdict:-true}}"
         )

@@ -103,7 +103,11 @@ impl Tier {
             Self::Ebpf => ebpf::check(sh),
             Self::Unit => {
                 let (_, tests) = integration_tests()?;
-                Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins {tests...}").run()?)
+                // For a single run, optimising takes five times what it saves.
+                let once =
+                    is_ci().then_some("--config=profile.dev.package.mountscope-core.opt-level=0");
+                Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins {once...} {tests...}")
+                    .run()?)
             }
             Self::Kernel => {
                 setup::packages(sh, &["python3-grpcio"])?;
@@ -135,6 +139,10 @@ impl Tier {
     }
 }
 
+fn is_ci() -> bool {
+    env::var("CI").is_ok_and(|value| value == "true")
+}
+
 enum Verdict {
     Passed,
     Skipped(String),
@@ -149,11 +157,10 @@ impl Tier {
     }
 
     fn judge(self, run: impl FnOnce() -> Result<()>) -> Outcome {
-        let is_ci = env::var("CI").is_ok_and(|value| value == "true");
         let began = Instant::now();
         let verdict = match run() {
             Ok(()) => Verdict::Passed,
-            Err(error) if error.is::<Unavailable>() && !is_ci => {
+            Err(error) if error.is::<Unavailable>() && !is_ci() => {
                 Verdict::Skipped(error.to_string())
             }
             Err(error) => Verdict::Failed(format!("{error:#}")),
@@ -167,7 +174,7 @@ impl Tier {
     }
 
     /// In a process of its own, whose output is shown whole when it ends.
-    fn run_apart(self, xtask: &Path, agent: &Path) -> Outcome {
+    fn run_apart(self, xtask: &Path, agent: Option<&Path>) -> Outcome {
         announce(&format!("Tier {} has started", self.name()));
         self.judge(|| {
             let log = setup::target().join(format!("{}.log", self.name()));
@@ -177,7 +184,7 @@ impl Tier {
             task.args(["-n", if COMPILING.contains(&self) { "19" } else { "0" }]).arg(xtask);
             task.env(products::BUILT_TESTS, built_tests());
             task.args(["test", &self.name()])
-                .env("MOUNTSCOPE_BIN", agent)
+                .envs(agent.map(|agent| ("MOUNTSCOPE_BIN", agent)))
                 .env(setup::LISTS_ARE_FRESH, "1");
             let status = task.stdout(file.try_clone()?).stderr(file).status()?;
             let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
@@ -195,9 +202,8 @@ const SKIPPED: &str = " s  SKIPPED: ";
 const COMPILING: &[Tier] = &[Tier::Unit, Tier::Lint, Tier::Ebpf];
 /// These mostly wait, so the lanes of each round run side by side, and the compiling tiers beside
 /// them all. Storms would cost other tests' agents records, and have a round of their own.
-const ROUNDS: [&[&[Tier]]; 3] = [
-    &[&[Tier::Cluster], &[Tier::Kernel, Tier::Nomad]],
-    &[&[Tier::Deploy], &[Tier::Guests]],
+const ROUNDS: [&[&[Tier]]; 2] = [
+    &[&[Tier::Cluster, Tier::Guests, Tier::Nomad], &[Tier::Kernel, Tier::Deploy]],
     &[&[Tier::Stress]],
 ];
 
@@ -212,26 +218,27 @@ fn run_all(sh: &Shell) -> Result<Vec<Outcome>> {
     sh.copy_file(env::current_exe()?, &xtask)?;
     // A tier that needs the lists and cannot have them says so itself.
     let _ = setup::update_package_lists(sh);
-    // Each build ends with a stretch on one core.
-    let agent = thread::scope(|scope| {
+    let run = |lane: &[Tier], agent: Option<&Path>| {
+        Vec::from_iter(lane.iter().map(|tier| tier.run_apart(&xtask, agent)))
+    };
+    let outcomes = thread::scope(|scope| {
         let agent = scope.spawn(|| products::installed_agent(&Shell::new()?));
-        // The other tests are built while these wait.
         let (with_root, _) = integration_tests()?;
         sh.write_file(built_tests(), products::build_tests(sh, &with_root)?)?;
-        agent.join().unwrap_or_else(|_| bail!("the agent's build panicked"))
-    })?;
-    let run =
-        |lane: &[Tier]| lane.iter().map(|tier| tier.run_apart(&xtask, &agent)).collect::<Vec<_>>();
-    let outcomes = thread::scope(|scope| {
-        let compiling = scope.spawn(|| run(COMPILING));
+        let compiling = scope.spawn(|| run(COMPILING, None));
+        let agent = agent.join().unwrap_or_else(|_| bail!("the agent's build panicked"))?;
         let mut outcomes = Vec::new();
         for lanes in ROUNDS {
-            let running: Vec<_> = lanes.iter().map(|lane| scope.spawn(|| run(lane))).collect();
+            let start = |lane| {
+                let agent = agent.clone();
+                scope.spawn(move || run(lane, Some(&agent)))
+            };
+            let running = Vec::from_iter(lanes.iter().copied().map(start));
             outcomes.extend(running.into_iter().filter_map(|lane| lane.join().ok()).flatten());
         }
         outcomes.extend(compiling.join().into_iter().flatten());
-        outcomes
-    });
+        anyhow::Ok(outcomes)
+    })?;
     ensure!(outcomes.len() == Tier::value_variants().len(), "not every tier has run");
     Ok(outcomes)
 }

@@ -39,7 +39,8 @@ pub fn in_guest(body: impl FnOnce(&Node) -> Result<()>) {
 pub fn run(node: &Node, rig: &mut Rig, scenarios: &[(&str, Scenario)]) -> Result<()> {
     let mut failed: Vec<&str> = Vec::new();
     let wanted = env::var("MOUNTSCOPE_GUEST_SCENARIOS").unwrap_or_default();
-    for (name, scenario) in scenarios.iter().filter(|(name, _)| name.contains(&wanted)) {
+    let is_wanted = |name: &str| wanted.split(',').any(|part| name.contains(part));
+    for (name, scenario) in scenarios.iter().filter(|(name, _)| is_wanted(name)) {
         let began = Instant::now();
         let verdict = match panic::catch_unwind(AssertUnwindSafe(|| scenario(node, rig))) {
             Ok(Ok(())) => "ok".to_owned(),
