@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::Shell;
 
-use crate::products::{installed_agent, release_agent, run_on_test_node};
+use crate::products::{debug_agent, installed_agent, run_on_test_node};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -69,7 +69,7 @@ fn run(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(setup::workspace());
     match task {
-        Task::Demo => run_on_test_node(&sh, &release_agent(&sh)?, "test-node", &["demo"]),
+        Task::Demo => run_on_test_node(&sh, &debug_agent(&sh)?, "test-node", &["demo"]),
         Task::Playground => deploy::playground(&sh),
         Task::Soak { flags } => run_on_test_node(&sh, &installed_agent(&sh)?, "soak", &flags),
         Task::ApiLoad { flags } => {
@@ -96,7 +96,7 @@ fn run(task: Task) -> Result<()> {
         Task::RecordCorpus { tiers } => corpus::record(&sh, &tiers),
         Task::RecordSample { file } => run_on_test_node(
             &sh,
-            &release_agent(&sh)?,
+            &debug_agent(&sh)?,
             "test-node",
             &["record-sample", &std::path::absolute(file)?.to_string_lossy()],
         ),

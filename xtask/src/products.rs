@@ -138,11 +138,11 @@ pub fn test_among(messages: &str, name: &str) -> Result<PathBuf> {
         .context("cargo built no test")
 }
 
-/// As a user builds it.
-pub fn release_agent(sh: &Shell) -> Result<PathBuf> {
+/// A newcomer waits for this, and a release build takes far longer.
+pub fn debug_agent(sh: &Shell) -> Result<PathBuf> {
     announce("Building the agent");
-    cmd!(sh, "cargo build --locked --release").run()?;
-    Ok(setup::target().join("release/mountscope"))
+    cmd!(sh, "cargo build --locked --workspace --bin mountscope --bin test-node").run()?;
+    Ok(setup::target().join("debug/mountscope"))
 }
 
 /// Runs one of the test node's programs against this agent.
@@ -154,7 +154,7 @@ pub fn run_on_test_node(
 ) -> Result<()> {
     setup::packages(sh, NODE_PACKAGES)?;
     announce("Building the test node");
-    cmd!(sh, "cargo build --locked -p test-node --bin test-node --bin {program}").run()?;
+    cmd!(sh, "cargo build --locked --workspace --bin test-node --bin {program}").run()?;
     announce("Starting a test node in namespaces of its own");
     let test_node = setup::as_root(sh, &[])?.arg(setup::target().join("debug").join(program));
     // Unlike xshell, this passes stdin on.
