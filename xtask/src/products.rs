@@ -14,6 +14,8 @@ pub const NODE_PACKAGES: &[&str] =
     &["util-linux", "mount", "fdisk", "e2fsprogs", "xfsprogs", "btrfs-progs", "iproute2"];
 pub const GO_PACKAGES: &[&str] =
     &["golang-go", "golang-google-grpc-dev", "golang-google-protobuf-dev", "golang-k8s-utils-dev"];
+/// Optimising the engine takes minutes, which only repeated runs win back.
+pub const FOR_ONE_RUN: &str = "--config=profile.dev.package.mountscope-core.opt-level=0";
 pub const GO_FIXTURE: &str = "test-node/fixtures/go";
 
 /// Runs go in the fixture's folder, on Debian's libraries, with nothing to download.
@@ -141,7 +143,8 @@ pub fn test_among(messages: &str, name: &str) -> Result<PathBuf> {
 /// A newcomer waits for this, and a release build takes far longer.
 pub fn debug_agent(sh: &Shell) -> Result<PathBuf> {
     announce("Building the agent");
-    cmd!(sh, "cargo build --locked --workspace --bin mountscope --bin test-node").run()?;
+    cmd!(sh, "cargo build --locked {FOR_ONE_RUN} --workspace --bin mountscope --bin test-node")
+        .run()?;
     Ok(setup::target().join("debug/mountscope"))
 }
 

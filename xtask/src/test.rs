@@ -103,9 +103,7 @@ impl Tier {
             Self::Ebpf => ebpf::check(sh),
             Self::Unit => {
                 let (_, tests) = integration_tests()?;
-                // For a single run, optimising takes five times what it saves.
-                let once =
-                    is_ci().then_some("--config=profile.dev.package.mountscope-core.opt-level=0");
+                let once = is_ci().then_some(products::FOR_ONE_RUN);
                 Ok(cmd!(sh, "cargo test --locked --workspace --lib --bins {once...} {tests...}")
                     .run()?)
             }

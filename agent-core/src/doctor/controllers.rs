@@ -60,9 +60,6 @@ pub(super) fn examine(
             lines.push(line);
         }
     }
-    if !elsewhere.is_empty() {
-        passed.push(format!("Its {} has a leader outside the cluster's pods.", listed(elsewhere)));
-    }
     if !running.is_empty() {
         passed.push(format!(
             "Its {} {}.",
@@ -70,10 +67,14 @@ pub(super) fn examine(
             if running.len() == 1 { "runs" } else { "run" }
         ));
     }
-    if !unseen.is_empty() {
+    // A Lease outlasts its holder, so it does not show that a controller runs.
+    for (jobs, state) in [(elsewhere, "has only just stopped"), (unseen, "is scaled down")] {
+        if jobs.is_empty() {
+            continue;
+        }
         let summary = format!(
-            "No pod with its {} was found. Its controller is scaled down, or runs outside as on a managed cluster.",
-            listed(unseen)
+            "No pod with its {} was found. Its controller {state}, or runs outside as on a managed cluster.",
+            listed(jobs)
         );
         let line = Line::new("controller", Severity::NotChecked, summary)
             .advising("`mountscope try CLASS` shows whether it works.");

@@ -90,6 +90,17 @@ fn each_installation_has_the_error_in_its_name_and_no_other_finding() {
 }
 
 #[test]
+fn a_lease_that_outlasts_its_controller_is_not_ok() {
+    let text = std::fs::read_to_string(format!("{CORPUS}/cluster/healthy.installation")).unwrap();
+    let mut installation: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let rows = installation["slice"]["rows"].as_array_mut().unwrap();
+    rows.retain(|row| row.get("controller").is_none());
+    let lines = doctor::examine(&serde_json::from_value(installation).unwrap());
+    let line = lines.iter().find(|line| line.summary.contains("provisioner")).unwrap();
+    assert!(line.severity == Severity::NotChecked, "{}", line.summary);
+}
+
+#[test]
 fn the_first_event_tells_a_rollout_a_node_and_a_volume_apart() {
     for (name, reach) in [
         ("rollout", "since its rollout to plugin:v2"),

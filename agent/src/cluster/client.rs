@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::BackoffBuilder;
-use futures_util::AsyncReadExt;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use hyper::StatusCode;
 use kube::Api;
@@ -203,7 +202,8 @@ impl Kubernetes {
         let request =
             if K::metadata_api() { path.list_metadata(params) } else { path.list(params) };
         let body = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
-        std::pin::pin!(body).read_to_end(&mut text).await.map_err(kube::Error::ReadEvents)?;
+        // read_to_end would fill the spare capacity too, and so make it resident.
+        futures_util::io::copy_buf(body, &mut text).await.map_err(kube::Error::ReadEvents)?;
         Ok(text)
     }
 

@@ -187,7 +187,7 @@ impl Index {
         let silent: Vec<_> = expected.iter().filter(is_silent).collect();
         if !silent.is_empty() {
             gaps.push(format!(
-                "Nothing current is known of {}: no ready agent there has written a snapshot lately. `mountscope agents` shows whether one runs, and its log why it cannot write.",
+                "Nothing current is known of {}: no ready agent there has written a snapshot lately. `mountscope agents` shows whether one runs, and its log why it cannot write. It must not be older than this command.",
                 some_of(silent)
             ));
         }

@@ -36,8 +36,9 @@ pub fn run(lab: &Lab, mountscope: &Mountscope, image: &Path) -> Result<()> {
          Deployment {name}/controller, which provisions, attaches, resizes and deletes for the class {name}.\n\
          To break it, scale it down, change its images or its ClusterRole {name}, or have its plugin fail:\n\n\
          \x20 kubectl annotate storageclass {name} example.org/fail-provision='the pool is full'\n\n\
-         That works for attach, detach, resize and delete too. There is no registry and no way out. The\n\
-         images are localhost/mountscope, {OLD_PROVISIONER}, and {IMAGE}\n\
+         That fails all the driver's classes, and works for attach, detach, resize and delete too.\n\
+         There is no registry and no way out. The images are localhost/mountscope,\n\
+         {OLD_PROVISIONER}, and {IMAGE}\n\
          for your pods, which need hostNetwork. mountscope is not installed. `exit` removes it all."
     );
     let programs = mountscope.path().parent().context("the agent is in no directory")?;

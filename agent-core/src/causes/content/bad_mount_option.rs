@@ -2,7 +2,8 @@
 //!
 //! - **Confirm:** The message from the kernel or from `mount` in the steps.
 //! - **Fix:** Correct it in the PV's and the StorageClass's `mountOptions`, or in Nomad's
-//!   `mount_flags`.
+//!   `mount_flags`. Then replace the pod that waits, or kubelet goes on with the old options
+//!   for minutes.
 
 use crate::causes::prelude::*;
 use crate::causes::shared::content::option_names;

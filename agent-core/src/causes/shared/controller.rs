@@ -144,7 +144,7 @@ impl Task {
                     format!("The pod with its {sidecar} sidecar could not be looked for.")
                 }
                 Leadership::Held => format!(
-                    "Its {sidecar} sidecar holds its Lease, and runs outside the cluster or in a pod that was not recognised."
+                    "Its {sidecar} sidecar holds its Lease. It has only just stopped, or runs outside the cluster or in a pod that was not recognised."
                 ),
                 _ => format!(
                     "No pod with its {sidecar} sidecar was found. It may be scaled down, or run outside as on a managed cluster."

@@ -10,8 +10,10 @@ use crate::usage::Usage;
 
 /// With fewer, the agent's bounded history is still filling up in the second quarter.
 const LIVES_TO_JUDGE_MEMORY: usize = 8000;
-/// In 10,000 lives, a leak of 250 bytes a life comes to more.
-const FLAT_MEBIBYTES: f64 = 1.0;
+/// Memory that grows by this much for each life is taken to leak.
+const LEAK_BYTES: f64 = 200.0;
+/// Checks that were slow, and so were made again. One that is never made shows as a missed fault.
+const REPEATED: &str = r#"stage="survey""#;
 const ALARMS_SHOWN: usize = 5;
 
 struct Expected {
@@ -87,7 +89,7 @@ impl Report {
             self.left_mounted.abs()
         );
         let passed = !verdicts.contains(&false)
-            && self.losses.is_empty()
+            && self.losses.iter().all(|loss| loss.contains(REPEATED))
             && self.left_open + self.left_mounted == 0.0;
         println!("{}", if passed { "passed" } else { "FAILED" });
         passed
@@ -139,9 +141,8 @@ impl Report {
             return true;
         }
         let growth = self.resident(3, 4) - self.resident(1, 4);
-        println!(
-            "from the second quarter to the last: {growth:+.2} MiB, of {FLAT_MEBIBYTES} allowed"
-        );
-        growth <= FLAT_MEBIBYTES
+        let allowed = LEAK_BYTES * (self.lives / 2) as f64 / f64::from(1 << 20);
+        println!("from the second quarter to the last: {growth:+.2} MiB, of {allowed:.2} allowed");
+        growth <= allowed
     }
 }
