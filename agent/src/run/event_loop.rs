@@ -38,6 +38,7 @@ const MAX_WAITING: usize = 4 * MAX_WAITING_LINES;
 const BATCH: Duration = Duration::from_millis(2);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
+const TRIM_EVERY: Duration = Duration::from_secs(30);
 /// A look at the node takes a millisecond, and `explain` would say UNKNOWN until it is back.
 const EXPLAIN_DELAY: Duration = Duration::from_millis(250);
 /// Readiness waits this long for the plugins that are there to give their names.
@@ -79,6 +80,7 @@ pub struct EventLoop {
     ready_by: Option<Moment>,
     next_housekeeping: Moment,
     next_sweep: Moment,
+    next_trim: Moment,
     repeats: Repeats,
     last_record: Moment,
 }
@@ -118,6 +120,7 @@ impl EventLoop {
             next_housekeeping: Moment::default(),
             last_record: Moment::default(),
             next_sweep: now() + SWEEP_EVERY,
+            next_trim: now() + TRIM_EVERY,
             repeats: Repeats::new(now()),
         }
     }
@@ -402,8 +405,10 @@ impl EventLoop {
             self.health.blind_spot("plugin_socket", unwatched.filter(|_| is_lasting));
             self.note_idle_exclusions();
             self.survey(at);
-            // When a burst of work is over.
-            if (SWEEP_EVERY..SWEEP_EVERY * 3).contains(&(at - self.last_record)) {
+            // When a burst of work is over. With many volumes, kubelet's statistics leave no pause.
+            let is_over = (SWEEP_EVERY..SWEEP_EVERY * 3).contains(&(at - self.last_record));
+            if is_over || at >= self.next_trim {
+                self.next_trim = at + TRIM_EVERY;
                 crate::heap::trim();
             }
         }
