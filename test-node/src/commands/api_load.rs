@@ -168,8 +168,8 @@ fn measure_memory(cluster: &Cluster, mountscope: &Mountscope) -> Result<()> {
         mountscope.start_cluster_checks(&["--kubeconfig", &kubeconfig, "--stall-after", "1s"])?;
     eventually::holds("the last claim and attachment to be reported", || {
         let events = checks.events()?;
-        let reported = |cause: &str| events.iter().any(|event| event.cause == cause);
-        Ok(reported("driver_missing") && reported("attachment_orphaned"))
+        let reported = |name: &str| events.iter().any(|event| event.line.contains(name));
+        Ok(reported("zz-last") && reported("pv-last"))
     })?;
     sleep(SETTLING);
     let Memory { now, peak, .. } = Memory::of(checks.process.pid())?;
