@@ -14,6 +14,8 @@ use super::sink::{Order, Sink};
 use crate::wire::messages::Driver;
 
 const MAX_SOCKETS: usize = 512;
+/// A plugin that is starting may not answer yet, and one that is never registered gets no call.
+const REPEATED_QUESTIONS: u8 = 6;
 /// Longer than a plugin's restart or upgrade takes.
 const FORGET_AFTER: Duration = Duration::from_mins(10);
 
@@ -34,6 +36,7 @@ pub struct Socket {
     driver: Option<String>,
     version: String,
     asked: bool,
+    repeats_left: u8,
     pub server: Option<Process>,
     last_seen: Moment,
     distrusted_until: Moment,
@@ -105,7 +108,10 @@ impl Sockets {
     pub fn found(&mut self, at: Moment, path: &str, sink: &mut Sink) {
         if let Some(id) = self.at_path(at, path, sink) {
             // The question also shows that a plugin which had exited is back.
-            self.by_id.entry(id).and_modify(|socket| socket.asked &= socket.server.is_some());
+            self.by_id.entry(id).and_modify(|socket| {
+                socket.asked &= socket.server.is_some();
+                socket.repeats_left = REPEATED_QUESTIONS;
+            });
             self.ask_name(id, sink);
         }
     }
@@ -127,7 +133,7 @@ impl Sockets {
             (None, Use::Plugin) if socket.driver.is_none() => {
                 sink.observe(at, Observation::PluginNamed { plugin: id, driver: None }, None);
             }
-            // It may not be listening yet: ask again when it is seen to carry a call.
+            // It may not be listening yet: ask again at a sweep, or when it carries a call.
             (None, Use::Unknown) => socket.asked = false,
             (None, _) => {}
         }
@@ -253,11 +259,37 @@ impl Sockets {
         let gone: Vec<_> =
             self.by_id.iter().filter(|(_, socket)| is_gone(socket)).map(|(id, _)| *id).collect();
         gone.into_iter().for_each(|id| self.remove(now, id, sink));
+        for socket in self.by_id.values_mut() {
+            if socket.used_for == Use::Unknown && !socket.asked && socket.repeats_left > 0 {
+                (socket.asked, socket.repeats_left) = (true, socket.repeats_left - 1);
+                sink.order(Order::AskName(socket.path.clone()));
+            }
+        }
     }
 
     fn remove(&mut self, at: Moment, id: PluginId, sink: &mut Sink) {
         if self.by_id.remove(&id).is_some_and(|socket| socket.used_for == Use::Plugin) {
             sink.observe(at, Observation::PluginRemoved { plugin: id }, None);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::Output;
+
+    #[test]
+    fn a_socket_that_does_not_answer_is_asked_again_but_not_for_ever() {
+        let (mut sockets, mut sink) = (Sockets::default(), Sink::new(false, Default::default()));
+        let (at, path) = (Moment::default(), "/plugins/slow/csi.sock");
+        sockets.found(at, path, &mut sink);
+        for _ in 0..REPEATED_QUESTIONS * 2 {
+            sockets.answered(at, path, None, &mut sink);
+            sockets.sweep(at, &mut sink);
+        }
+        let is_question = |output: &&Output| matches!(output, Output::Ordered(Order::AskName(_)));
+        let questions = sink.outputs.iter().filter(is_question).count();
+        assert_eq!(questions, usize::from(REPEATED_QUESTIONS) + 1);
     }
 }
