@@ -31,8 +31,9 @@ pub(super) fn examine(
         else {
             match (task.replica(), &task.deployment.leadership) {
                 (Some(_), _) => running.push(*job),
+                (None, _) if !task.deployment.is_searched => {}
                 (None, Leadership::Held) => elsewhere.push(*job),
-                (None, _) => unseen.extend(task.deployment.is_searched.then_some(*job)),
+                (None, _) => unseen.push(*job),
             }
             continue;
         };

@@ -95,9 +95,15 @@ fn a_lease_that_outlasts_its_controller_is_not_ok() {
     let mut installation: serde_json::Value = serde_json::from_str(&text).unwrap();
     let rows = installation["slice"]["rows"].as_array_mut().unwrap();
     rows.retain(|row| row.get("controller").is_none());
-    let lines = doctor::examine(&serde_json::from_value(installation).unwrap());
+    let lines = doctor::examine(&serde_json::from_value(installation.clone()).unwrap());
     let line = lines.iter().find(|line| line.summary.contains("provisioner")).unwrap();
     assert!(line.severity == Severity::NotChecked, "{}", line.summary);
+
+    // Someone who may not list pods has not found that there is none.
+    let rows = installation["slice"]["rows"].as_array_mut().unwrap();
+    rows.retain(|row| row["listed"] != "controllers");
+    let lines = doctor::examine(&serde_json::from_value(installation).unwrap());
+    assert!(lines.iter().all(|line| !line.summary.contains("No pod")), "{lines:#?}");
 }
 
 #[test]
