@@ -48,11 +48,20 @@ pub struct Wanted<'a> {
     pub volume: Option<&'a mut dyn FnMut(api::VolumeStatus, bool)>,
     /// It gets the node and the report of each agent that reports now.
     pub report: Option<TakeReport<'a>>,
+    /// No node is to be in the fleet, so no report is unpacked.
+    pub only_lines: bool,
 }
 
 impl Default for Wanted<'_> {
     fn default() -> Self {
-        Self { line: &|_| false, driver: &|_| false, node: None, volume: None, report: None }
+        Self {
+            line: &|_| false,
+            driver: &|_| false,
+            node: None,
+            volume: None,
+            report: None,
+            only_lines: false,
+        }
     }
 }
 
@@ -82,15 +91,16 @@ fn who(reporters: &[&String]) -> String {
 impl Index {
     fn add(&mut self, object: ConfigMap, wanted: &mut Wanted) {
         let name = object.name_any();
-        let read = Snapshot::from_object(object).and_then(|mut snapshot| {
-            let report = std::mem::take(&mut snapshot.head.report);
+        let read = Snapshot::from_object(object).and_then(|snapshot| {
             let (node, is_fresh) = (&snapshot.head.node, snapshot.head.is_fresh());
             let is_wanted = |driver: &str| wanted.node == Some(node) || (wanted.driver)(driver);
             let is_counted = |names: &Option<api::Volume>| {
                 is_fresh && names.as_ref().is_some_and(|names| is_wanted(&names.driver))
             };
-            let has_wanted_driver = report.drivers.keys().any(|driver| is_wanted(driver));
-            if is_fresh && !node.is_empty() {
+            let mut has_wanted_driver = false;
+            if is_fresh && !node.is_empty() && !wanted.only_lines {
+                let report = snapshot.read_report()?;
+                has_wanted_driver = report.drivers.keys().any(|driver| is_wanted(driver));
                 wanted.report.iter_mut().for_each(|take| take(node, &report));
                 self.fleet.add_node(node, report, is_wanted);
             }
@@ -267,7 +277,7 @@ impl Remote {
     ) -> Result<Option<Index>> {
         self.read_snapshots(
             &format!("{SELECTOR},{HAS_INCIDENTS}"),
-            Wanted { line: &wanted, ..Wanted::default() },
+            Wanted { line: &wanted, only_lines: true, ..Wanted::default() },
         )
         .await
     }

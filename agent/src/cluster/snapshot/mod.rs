@@ -58,9 +58,6 @@ pub struct Head {
     /// The reporter wrote this as it exited.
     pub has_stopped: bool,
     pub volumes_left_out: usize,
-    /// It is stored apart, and packed.
-    #[serde(skip)]
-    pub report: NodeReport,
 }
 
 impl Head {
@@ -77,7 +74,7 @@ pub struct Snapshot {
     pub head: Head,
     /// The incidents' lines, gzipped. Empty if there are none.
     packed: Vec<u8>,
-    /// The same of its volumes' rows.
+    /// The same of its volumes' rows, and of the report on its node.
     volumes: Vec<u8>,
     report: Vec<u8>,
 }
@@ -122,11 +119,16 @@ fn name(node: &str) -> String {
 
 impl Snapshot {
     /// The lines of one incident must be adjacent.
-    fn new(head: Head, lines: &[api::Event], volumes: &[api::VolumeStatus]) -> Result<Self> {
+    fn new(
+        head: Head,
+        lines: &[api::Event],
+        volumes: &[api::VolumeStatus],
+        report: &NodeReport,
+    ) -> Result<Self> {
         let (packed, left_out) =
             pack(lines.chunk_by(|a, b| a.incident == b.incident), MAX_PACKED_BYTES)?;
         let (volumes, volumes_left_out) = pack(volumes.chunks(1), MAX_VOLUMES_BYTES)?;
-        let (report, _) = pack([std::slice::from_ref(&head.report)].into_iter(), usize::MAX)?;
+        let (report, _) = pack([std::slice::from_ref(report)].into_iter(), usize::MAX)?;
         Ok(Self {
             head: Head { format: FORMAT, left_out, volumes_left_out, ..head },
             packed,
@@ -171,7 +173,6 @@ impl Snapshot {
         let mut data = object.binary_data.unwrap_or_default();
         let [packed, volumes, report] =
             [LINES_KEY, VOLUMES_KEY, REPORT_KEY].map(|key| data.remove(key).unwrap_or_default().0);
-        unpack(&report, |report| head.report = report)?;
         Ok(Self { head, packed, volumes, report })
     }
 
@@ -181,6 +182,11 @@ impl Snapshot {
 
     pub fn read_volumes(&self, take: impl FnMut(api::VolumeStatus)) -> Result<()> {
         unpack(&self.volumes, take)
+    }
+
+    pub fn read_report(&self) -> Result<NodeReport> {
+        let mut found = NodeReport::default();
+        unpack(&self.report, |report| found = report).map(|()| found)
     }
 }
 
@@ -204,7 +210,9 @@ mod tests {
                 node: line.summary.clone(),
                 ..Default::default()
             }));
-        let object = Snapshot::new(Head::default(), lines, &rows).unwrap().to_object();
+        let object = Snapshot::new(Head::default(), lines, &rows, &NodeReport::default())
+            .unwrap()
+            .to_object();
         assert!(
             object.binary_data.iter().flatten().map(|(_, bytes)| bytes.0.len()).sum::<usize>()
                 < 1000 << 10

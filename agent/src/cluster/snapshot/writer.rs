@@ -75,7 +75,7 @@ impl Writer {
             if let Some(Ok(snapshot)) = if_allowed(found)?.flatten().map(Snapshot::from_object) {
                 // A damaged one is about to be replaced.
                 let _ = snapshot.read_lines(|line| lines.push(line));
-                report = snapshot.head.report;
+                report = snapshot.read_report().unwrap_or_default();
             }
             anyhow::Ok((lines, report))
         };
@@ -130,22 +130,18 @@ impl Writer {
         else {
             anyhow::bail!("the engine does not answer");
         };
-        if let Some(earlier) = written
-            .as_ref()
-            .map(|last| &last.head.report)
-            .or(self.earlier.get().map(|(_, report)| report))
-        {
+        let last = written.as_ref().map(Snapshot::read_report).transpose()?;
+        if let Some(earlier) = last.as_ref().or(self.earlier.get().map(|(_, report)| report)) {
             report.continue_from(earlier);
         }
         let head = Head {
-            report,
             node: self.node.clone(),
             written: Timestamp::now(),
             undecided,
             blind_spots: self.blind_spots(),
             ..Head::default()
         };
-        let snapshot = Snapshot::new(head, &lines, &volumes)?;
+        let snapshot = Snapshot::new(head, &lines, &volumes, &report)?;
         drop((lines, volumes));
         self.write(&snapshot).await?;
         let snapshot = written.insert(snapshot);
