@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 /// Generous, because only a failing run waits this long.
 const PATIENCE: Duration = Duration::from_secs(20);
-pub(crate) const PAUSES: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(50);
+const PAUSES: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(50);
 
 /// How many times slower than real hardware this machine is. Emulation needs about 15.
 static SLOWNESS: LazyLock<f64> = LazyLock::new(|| {

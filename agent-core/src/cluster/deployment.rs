@@ -191,14 +191,20 @@ impl View {
         rights.into_iter().collect()
     }
 
-    /// `source` is that of the subject's Events. A tenant can write those, so it only chooses among replicas.
-    pub(super) fn deployment(
-        &self,
-        (driver, job): (&str, Job),
-        details: &Details,
-        source: &str,
-        now: u64,
-    ) -> Deployment {
+    /// The few that tell most, as each review is a request. A role that is not bound lacks any right,
+    /// an outdated one most often the right to write, and a Lease that is held shows the rights to it.
+    pub fn telling_rights(&self, rights: Vec<Right>, details: &Details, now: u64) -> Vec<Right> {
+        let (mut telling, of_role): (Vec<_>, Vec<_>) =
+            rights.into_iter().partition(|right| !right.namespace.is_empty());
+        if self.leadership(details, now).1 == Leadership::Held {
+            telling.clear();
+        }
+        let writes = |right: &Right| !["list", "watch"].contains(&&*right.verb);
+        telling.extend(of_role.into_iter().max_by_key(writes));
+        telling
+    }
+
+    fn leadership<'a>(&self, details: &'a Details, now: u64) -> (Option<&'a Lease>, Leadership) {
         let trusted =
             details.leases.iter().flatten().filter(|lease| self.is_trusted(&lease.namespace));
         let lease = trusted.max_by_key(|lease| lease.expires);
@@ -212,6 +218,18 @@ impl View {
             None if details.leases.is_some() => Leadership::NoLease,
             _ => Leadership::NotKnown,
         };
+        (lease, leadership)
+    }
+
+    /// `source` is that of the subject's Events. A tenant can write those, so it only chooses among replicas.
+    pub(super) fn deployment(
+        &self,
+        (driver, job): (&str, Job),
+        details: &Details,
+        source: &str,
+        now: u64,
+    ) -> Deployment {
+        let (lease, leadership) = self.leadership(details, now);
         let is_held = !matches!(leadership, Leadership::Expired(..));
         let holder = lease.filter(|_| is_held).map_or("", |lease| &lease.holder);
         let holds = |name: &str, pod: &ControllerPod| {

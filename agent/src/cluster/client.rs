@@ -190,7 +190,7 @@ impl Kubernetes {
     where
         K: kube::Resource + Clone + DeserializeOwned + Debug,
     {
-        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 5, take).await
+        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 8, take).await
     }
 
     async fn page<K: kube::Resource>(

@@ -1,7 +1,7 @@
 //! Fetches what the engine asks about a subject that has waited too long.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -44,20 +44,28 @@ impl<K: Ord + Clone, V: Clone> Recent<K, V> {
     const LIFETIME: Duration = Duration::from_secs(5);
 
     async fn get(&self, key: &K, fetch: impl Future<Output = Result<V>>) -> Result<V> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        known().retain(|_, (_, at)| at.elapsed() < Self::LIFETIME);
-        if let Some((value, _)) = known().get(key) {
+        self.known().retain(|_, (_, at)| at.elapsed() < Self::LIFETIME);
+        if let Some((value, _)) = self.known().get(key) {
             return Ok(value.clone());
         }
         let value = fetch.await?;
-        known().insert(key.clone(), (value.clone(), Instant::now()));
+        self.put(key.clone(), value.clone());
         Ok(value)
+    }
+
+    fn put(&self, key: K, value: V) {
+        self.known().insert(key, (value, Instant::now()));
+    }
+
+    fn known(&self) -> MutexGuard<'_, BTreeMap<K, (V, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub struct Fetcher {
     kubernetes: Kubernetes,
-    leases: Recent<String, (Vec<Lease>, u32)>,
+    leases: Recent<String, Vec<Lease>>,
+    version: Recent<(), u32>,
     denied: Recent<Vec<Right>, Vec<Right>>,
 }
 
@@ -123,7 +131,8 @@ fn obstacle(node: &Node) -> Option<String> {
 
 impl Fetcher {
     pub fn new(kubernetes: Kubernetes) -> Self {
-        Self { kubernetes, leases: Recent::default(), denied: Recent::default() }
+        let (leases, version, denied) = Default::default();
+        Self { kubernetes, leases, version, denied }
     }
 
     pub async fn details(&self, wanted: &Wanted) -> Result<Details> {
@@ -143,9 +152,9 @@ impl Fetcher {
                 readable(self.source(source).await, "the claim's source", &mut unread)?;
         }
         if !wanted.lease.is_empty() {
-            let leases = self.leases.get(&wanted.lease, self.leases(&wanted.lease)).await;
-            let (leases, version) = readable(leases, "Leases", &mut unread)?.unzip();
-            (details.leases, details.kubernetes) = (leases, version.unwrap_or_default());
+            let leases = self.leases.get(&wanted.lease, self.leases_named(&wanted.lease)).await;
+            details.leases = readable(leases, "Leases", &mut unread)?;
+            details.kubernetes = self.minor_version().await?;
         }
         let denied = self.denied.get(&wanted.rights, self.review(&wanted.rights)).await;
         details.denied =
@@ -230,10 +239,28 @@ impl Fetcher {
         })
     }
 
-    /// With Kubernetes' minor version.
-    async fn leases(&self, name: &str) -> Result<(Vec<Lease>, u32)> {
-        let (kubernetes, mut leases) = (&self.kubernetes, Vec::new());
+    async fn leases_named(&self, name: &str) -> Result<Vec<Lease>> {
+        let found = self.list_leases(&[name.to_owned()], &format!("metadata.name={name}")).await?;
+        Ok(found.into_values().flatten().collect())
+    }
+
+    /// Reads the Leases of many jobs in one request, ahead of their details. Returns their namespaces.
+    pub async fn prepare_for_jobs(&self, leases: &[String]) -> Result<Vec<String>> {
+        self.minor_version().await?;
+        let found = self.list_leases(leases, "metadata.namespace!=kube-node-lease").await?;
+        let namespaces = found.values().flatten().map(|lease| lease.namespace.clone()).collect();
+        found.into_iter().for_each(|(name, leases)| self.leases.put(name, leases));
+        Ok(namespaces)
+    }
+
+    async fn list_leases(
+        &self,
+        names: &[String],
+        fields: &str,
+    ) -> Result<BTreeMap<String, Vec<Lease>>> {
+        let mut found = BTreeMap::from_iter(names.iter().map(|name| (name.clone(), Vec::new())));
         let take = |lease: coordination::Lease| {
+            let Some(leases) = found.get_mut(&lease.name_any()) else { return };
             let (namespace, spec) =
                 (lease.namespace().unwrap_or_default(), lease.spec.unwrap_or_default());
             let renewed = spec.renew_time.map(|time| {
@@ -246,12 +273,20 @@ impl Fetcher {
                 expires: renewed.and_then(|at| at.try_into().ok()),
             }));
         };
-        kubernetes.list(kubernetes.api(None), &format!("metadata.name={name}"), take).await?;
-        let version = if_allowed(kubernetes.read(kubernetes.client.apiserver_version()).await)?;
-        Ok((
-            leases,
-            version.and_then(|it| it.minor.trim_end_matches('+').parse().ok()).unwrap_or_default(),
-        ))
+        self.kubernetes.list(self.kubernetes.api(None), fields, take).await?;
+        Ok(found)
+    }
+
+    /// Of Kubernetes, or 0.
+    async fn minor_version(&self) -> Result<u32> {
+        let kubernetes = &self.kubernetes;
+        let ask = async {
+            let version = if_allowed(kubernetes.read(kubernetes.client.apiserver_version()).await)?;
+            Ok(version
+                .and_then(|it| it.minor.trim_end_matches('+').parse().ok())
+                .unwrap_or_default())
+        };
+        self.version.get(&(), ask).await
     }
 
     /// Those that are denied. A review changes nothing.

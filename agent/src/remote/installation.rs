@@ -32,6 +32,7 @@ const SETTLING: u64 = 120;
 
 pub(super) struct Fetch<'a> {
     pub remote: &'a Remote,
+    pub fetcher: Fetcher,
     pub found: RefCell<Installation>,
 }
 
@@ -174,7 +175,7 @@ impl Fetch<'_> {
         };
         self.list(("attachments to nodes that are gone", false), take).await?;
         self.add_row(ClusterView::Listed(Table::Nodes));
-        let (fetcher, mut told) = (Fetcher::new(self.remote.kubernetes.clone()), BTreeSet::new());
+        let mut told = BTreeSet::new();
         for (driver, subject) in subjects {
             // Only the first of each driver is described.
             let question = told
@@ -182,7 +183,7 @@ impl Fetch<'_> {
                 .then(|| self.found.borrow().slice.questions(vec![subject.clone()]).pop())
                 .flatten();
             let details = match question {
-                Some(Question { wanted, .. }) => fetcher.details(&wanted).await?,
+                Some(Question { wanted, .. }) => self.fetcher.details(&wanted).await?,
                 None => Details::default(),
             };
             self.found.borrow_mut().slice.subjects.push(Answer {
@@ -264,13 +265,19 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    async fn jobs(self, with_logs: bool) -> Result<Installation> {
+    /// Unless `is_thorough`, it reads no log, and reviews few rights.
+    async fn jobs(self, is_thorough: bool) -> Result<Installation> {
         let (mut found, remote) = (self.found.into_inner(), self.remote);
-        let (view, fetcher, now) =
-            (&found.slice.view(), &Fetcher::new(remote.kubernetes.clone()), found.slice.time);
+        let (view, fetcher, now) = (&found.slice.view(), &self.fetcher, found.slice.time);
         let ask = async |(driver, job): (String, _)| {
+            let mut wanted = view.wanted_for_job(&driver, job);
+            if !is_thorough {
+                let rights = std::mem::take(&mut wanted.rights);
+                let details = fetcher.details(&wanted).await?;
+                wanted.rights = view.telling_rights(rights, &details, now);
+            }
             anyhow::Ok(JobState {
-                details: fetcher.details(&view.wanted_for_job(&driver, job)).await?,
+                details: fetcher.details(&wanted).await?,
                 driver,
                 job,
                 log: Vec::new(),
@@ -294,7 +301,7 @@ impl Fetch<'_> {
             found
                 .jobs
                 .iter()
-                .filter(|_| with_logs)
+                .filter(|_| is_thorough)
                 .map(|it| view.examine_job((&it.driver, it.job), &it.details, &[], now)),
         );
         let mut sources = Vec::from_iter(
@@ -323,7 +330,11 @@ impl Remote {
         let mut found =
             Installation { only_driver: driver.map(str::to_owned), ..Installation::default() };
         found.slice.time = unix_now();
-        Fetch { remote: self, found: RefCell::new(found) }
+        Fetch {
+            remote: self,
+            fetcher: Fetcher::new(self.kubernetes.clone()),
+            found: RefCell::new(found),
+        }
     }
 
     /// With the agents' index, if the user may read that.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::Selector;
@@ -131,17 +130,10 @@ impl Fetch<'_> {
                     .map(|(driver, job)| view.wanted_for_job(&driver, job).lease),
             )
         };
-        let take =
-            |lease: Lease| {
-                namespaces.extend(lease.namespace().filter(|_| {
-                    leases.contains(&lease.name_any()) && namespaces.len() < MAX_SINGLE
-                }))
-            };
-        if_allowed(
-            kubernetes
-                .list(kubernetes.api(None), "metadata.namespace!=kube-node-lease", take)
-                .await,
-        )?;
+        let with_lease = if_allowed(self.fetcher.prepare_for_jobs(&leases).await)?;
+        for namespace in with_lease.into_iter().flatten() {
+            namespaces.extend((namespaces.len() < MAX_SINGLE).then_some(namespace));
+        }
         for namespace in &namespaces {
             if !self.note::<Pod>(
                 self.add_pods(&mut census, Some(namespace), ("!pod-template-generation", "")).await,

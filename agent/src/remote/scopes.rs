@@ -114,7 +114,12 @@ impl Remote {
         lines.retain(|line| line.check != "logs");
         let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
         let mut state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
-        state.extend((!is_well).then(|| format!("`mountscope doctor --driver {name}` says more.")));
+        state.push(match is_well {
+            true => format!(
+                "`mountscope doctor --driver {name}` also checks its logs, and all its rights."
+            ),
+            false => format!("`mountscope doctor --driver {name}` says more."),
+        });
         Ok(Objects {
             other: Some(whole(Resource::Driver, name, state.join(" "), is_well)),
             ..Objects::default()

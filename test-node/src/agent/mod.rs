@@ -17,6 +17,7 @@ use nix::sys::signal::Signal;
 pub use self::event::{Call, Check, Event, EventVolume, RemedyStep, Step};
 pub use self::metrics::Metrics;
 pub use self::shared::SharedAgent;
+use crate::lab::eventually;
 use crate::node::{KUBELET_ROOT, Node};
 use crate::process::{PATH, Process};
 use crate::wait;
@@ -76,11 +77,15 @@ impl Mountscope {
         let mut command = self.command(&["run"]);
         // A test's own --record takes precedence over the variable.
         command.envs(recording_of_this_test("").map(|file| ("MOUNTSCOPE_RECORD", file)));
-        self.launch(command.args(flags), LOG, LISTEN)
+        self.launch(command.args(flags), LOG, LISTEN)?.when_ready()
     }
 
     /// Starts `mountscope cluster` with no privileges, and waits until it is ready.
     pub fn start_cluster_checks(&self, flags: &[&str]) -> Result<Agent> {
+        self.spawn_cluster_checks(flags)?.when_ready()
+    }
+
+    pub fn spawn_cluster_checks(&self, flags: &[&str]) -> Result<Agent> {
         let mut command = self.unprivileged_command(&["cluster", "--listen", CLUSTER_LISTEN]);
         command.envs(recording_of_this_test("checks-").map(|file| ("MOUNTSCOPE_RECORD", file)));
         self.launch(command.args(flags), CLUSTER_LOG, CLUSTER_LISTEN)
@@ -98,9 +103,6 @@ impl Mountscope {
                 let _ = writeln!(log, "{line}");
             }
         });
-        let is_ready = || process.ensure_running().map(|()| get_from(listen, "/readyz").ok());
-        // `cluster` first lists all of a cluster, which in a benchmark is a large one.
-        wait::poll("the agent to be ready", wait::patience() * 6, wait::PAUSES, is_ready)?;
         Ok(Agent { process, listen, lines, seen: Vec::new() })
     }
 }
@@ -131,6 +133,18 @@ pub struct Agent {
 }
 
 impl Agent {
+    fn when_ready(mut self) -> Result<Self> {
+        let is_ready = || get_from(self.listen, "/readyz").is_ok();
+        self.process.await_ready("the agent to be ready", is_ready)?;
+        Ok(self)
+    }
+
+    /// For `mountscope cluster`, which first lists all of a cluster.
+    pub fn await_ready_in_large_cluster(&mut self) -> Result<()> {
+        let is_ready = || get_from(self.listen, "/readyz").is_ok();
+        eventually::ready("the cluster to be listed", &mut self.process, is_ready)
+    }
+
     /// Every event so far.
     pub fn events(&mut self) -> Result<Vec<Event>> {
         self.receive()?;

@@ -165,7 +165,8 @@ fn measure_memory(cluster: &Cluster, mountscope: &Mountscope) -> Result<()> {
 
     let kubeconfig = cluster.account("checks", Some(Rights::ClusterChecks))?;
     let mut checks =
-        mountscope.start_cluster_checks(&["--kubeconfig", &kubeconfig, "--stall-after", "1s"])?;
+        mountscope.spawn_cluster_checks(&["--kubeconfig", &kubeconfig, "--stall-after", "1s"])?;
+    checks.await_ready_in_large_cluster()?;
     eventually::holds("the last claim and attachment to be reported", || {
         let events = checks.events()?;
         let reported = |name: &str| events.iter().any(|event| event.line.contains(name));

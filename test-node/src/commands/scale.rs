@@ -17,6 +17,10 @@ use test_node::node::{Node, SHARED};
 
 use super::full_size::{DRIVERS, Kind, NODES, VOLUMES, kind, pods, snapshot};
 
+/// What `explain` may take.
+const MAX_REQUESTS: usize = 19;
+const MAX_MEBIBYTES: f64 = 32.0;
+
 static SNAPSHOTS: LazyLock<Vec<String>> = LazyLock::new(|| (0..NODES).map(snapshot).collect());
 
 fn number(name: &str) -> Option<usize> {
@@ -158,6 +162,7 @@ pub fn run(_: &Node, mountscope: &Mountscope) -> Result<()> {
         "explain sc/class-1",
         "explain ns/team-3",
     ];
+    let mut too_costly = Vec::new();
     for line in ["doctor", "incidents", "volumes --sort-by used", "volumes -o json"]
         .into_iter()
         .chain(questions)
@@ -177,20 +182,27 @@ pub fn run(_: &Node, mountscope: &Mountscope) -> Result<()> {
             String::from_utf8_lossy(&output.stdout)
         );
         let peak = stderr.lines().last().context("no peak")?.parse::<f64>()? / 1024.0;
+        let (lines, made) = (output.stdout.lines().count(), requests.load(Relaxed) - before);
         println!(
-            "  {line}: {} lines in {:.1?}, {peak:.1} MiB, {} requests",
-            output.stdout.lines().count(),
-            began.elapsed(),
-            requests.load(Relaxed) - before
+            "  {line}: {lines} lines in {:.1?}, {peak:.1} MiB, {made} requests",
+            began.elapsed()
         );
+        if questions.contains(&line) && (made > MAX_REQUESTS || peak > MAX_MEBIBYTES) {
+            too_costly.push(line);
+        }
     }
     let began = Instant::now();
-    let mut checks = mountscope.start_cluster_checks(&["--kubeconfig", &kubeconfig])?;
+    let mut checks = mountscope.spawn_cluster_checks(&["--kubeconfig", &kubeconfig])?;
+    checks.await_ready_in_large_cluster()?;
     println!(
         "  cluster: ready after {:.1?}, {:.1} MiB at its peak",
         began.elapsed(),
         Memory::of(checks.process.pid())?.peak
     );
     ensure!(checks.events()?.is_empty(), "it has reported an incident");
+    ensure!(
+        too_costly.is_empty(),
+        "over {MAX_REQUESTS} requests or {MAX_MEBIBYTES} MiB: {too_costly:?}"
+    );
     Ok(())
 }

@@ -84,6 +84,10 @@ pub fn a_provisioner_that_may_not_list_pvs_gets_the_right(rig: &Rig) -> Result<(
         (&rig.cluster, working(rig, "barred.example.org", &["provisioner"])?);
     let drop_pvs = r#"--patch=[{"op":"remove","path":"/rules/0"}]"#;
     cluster.kubectl(&["patch", "clusterrole", &controller.namespace, "--type=json", drop_pvs])?;
+    // Before any claim waits for it.
+    rig.laptop().await_printed(&["explain", "driver/barred.example.org"], |printed| {
+        printed.stdout.starts_with("UNKNOWN") && printed.stdout.contains("persistentvolumes")
+    })?;
     let (first, claim) = (controller.await_pod(cluster)?, claim_on(rig, &controller)?);
     let administrator =
         stuck(rig, &claim, "sidecar_forbidden", &["persistentvolumes", "barred/csi", &first])?;
