@@ -101,22 +101,33 @@ impl<'a> Spread<'a> {
             );
             let is_for_controller =
                 ["provision", "expand", "delete", "snapshot"].contains(&&*self.event.operation);
-            return (is_for_controller && fleet.is_whole)
-                .then(|| format!("{waiting}; {working} on the nodes {}.", verb(working, "work")));
+            return (is_for_controller && fleet.is_whole).then(|| match working {
+                0 => format!("{waiting}; no mounted volume of it is known to work."),
+                _ => format!(
+                    "{waiting}; {} of it {}.",
+                    counted(working, "mounted volume"),
+                    verb(working, "work")
+                ),
+            });
         }
         let (healthy, others) = self.counts(fleet.nodes.get(node)?);
         let elsewhere =
             Vec::from_iter(self.failing.iter().filter(|(other, _)| !["", node].contains(other)));
         let (fail_elsewhere, work_elsewhere) =
             (elsewhere.iter().map(|(_, volumes)| volumes.len()).sum::<usize>(), working - healthy);
-        let mut counts = format!(
-            "{fails} of {} of this driver's volumes on {node} {}",
-            fails + healthy + others + self.unrelated.0,
-            verb(fails, "fail")
-        );
+        let mut counts = match fails + healthy + others + self.unrelated.0 {
+            1 => format!("1 volume of this driver is on {node}, and it fails"),
+            all => format!(
+                "{fails} of {all} of this driver's volumes on {node} {}",
+                verb(fails, "fail")
+            ),
+        };
         if fail_elsewhere > 0 {
-            counts +=
-                &format!(", and {fail_elsewhere} on {}", counted(elsewhere.len(), "other node"));
+            counts += &format!(
+                "; {fail_elsewhere} more {} on {}",
+                verb(fail_elsewhere, "fail"),
+                counted(elsewhere.len(), "other node")
+            );
         }
         if fleet.nodes.len() > 1 {
             counts += &match work_elsewhere {

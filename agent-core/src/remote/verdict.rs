@@ -177,8 +177,12 @@ impl<'a> Judge<'a> {
 
     fn of_unused(&mut self, claim: &Claim) -> api::Event {
         let Claim { namespace, name, uid, pv, phase, .. } = claim.clone();
+        let wait = match pv.is_empty() {
+            true => " It waits for a PV, or for its first pod if its class says so.",
+            false => "",
+        };
         let summary = format!(
-            "The claim is {phase}, and no pod uses it, so there is no mount to check.{}",
+            "The claim is {phase}, and no pod uses it, so there is no mount to check.{wait}{}",
             self.last_warning(&namespace, &uid)
         );
         self.unknown(api::Volume { namespace, pvc: name, pv, ..Default::default() }, "", summary)
