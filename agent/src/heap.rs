@@ -21,7 +21,7 @@ pub fn trim() {
 }
 
 /// Unmaps the program's own code and constants. What is still used comes back from the page cache,
-/// and the half that only start-up needs does not.
+/// and what only start-up or a past burst of work needed does not.
 pub fn unmap_unused_code() {
     use procfs::process::{MMPermissions, MMapPath, Process};
     let Ok((program, areas)) = Process::myself().and_then(|own| Ok((own.exe()?, own.smaps()?)))

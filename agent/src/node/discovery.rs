@@ -22,7 +22,8 @@ use super::registrations::Registrations;
 use super::view::{list, mount_namespace, open_as, read_table};
 use super::volumes;
 
-const THOROUGH_EVERY: Duration = Duration::from_secs(30);
+/// While no orchestrator runs, and once one does.
+const THOROUGH_EVERY: (Duration, Duration) = (Duration::from_secs(30), Duration::from_mins(2));
 
 /// Where the flags say to look. With none, kubelet and Nomad are looked for.
 #[derive(Clone, Default)]
@@ -155,11 +156,14 @@ impl Discovery {
         let unaided = kubelet_roots.is_empty() && nomad_dirs.is_empty() && sockets.is_empty();
         let thorough = now >= self.next_thorough;
         if thorough {
-            self.next_thorough = now + THOROUGH_EVERY;
             self.superblocks.clear();
         }
         if unaided {
             self.orchestrators.look(thorough);
+        }
+        if thorough {
+            let has_none = self.orchestrators.running.is_empty();
+            self.next_thorough = now + if has_none { THOROUGH_EVERY.0 } else { THOROUGH_EVERY.1 };
         }
         self.viewers =
             self.orchestrators.running.keys().copied().chain([std::process::id(), 1]).collect();
@@ -193,6 +197,15 @@ impl Discovery {
         }
         self.ids.retain(|_, id| self.scan.sites.contains_key(id));
         (std::mem::take(&mut self.scan), std::mem::take(&mut self.volumes))
+    }
+
+    /// kubelet asks each plugin that registers who it is, also after its own restart, and that call is seen.
+    pub fn hears_of_changes(&self, scan: &Scan) -> bool {
+        let Places { nomad_dirs, sockets, extra_sockets, .. } = &self.places;
+        [nomad_dirs, sockets, extra_sockets].iter().all(|given| given.is_empty())
+            && self.orchestrators.running.values().all(|kind| *kind == Kind::Kubelet)
+            && !scan.registered.is_empty()
+            && scan.registered.values().all(Option::is_none)
     }
 
     fn kubelet(&mut self, root: &str) -> Option<()> {

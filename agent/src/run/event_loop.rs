@@ -36,6 +36,10 @@ const MAX_WAITING_LINES: usize = 4096;
 const MAX_WAITING: usize = 4 * MAX_WAITING_LINES;
 /// Records that follow each other within this are handled in one turn.
 const BATCH: Duration = Duration::from_millis(2);
+/// After a quiet time this long, the first batch takes this long. Waking costs more than decoding, and
+/// most often all that comes is one of kubelet's calls for statistics.
+const QUIET: Duration = Duration::from_millis(50);
+const FIRST_BATCH: Duration = Duration::from_millis(10);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const TRIM_EVERY: Duration = Duration::from_secs(30);
@@ -83,6 +87,8 @@ pub struct EventLoop {
     next_trim: Moment,
     repeats: Repeats,
     last_record: Moment,
+    batch_ends: Moment,
+    last_look: Option<Moment>,
 }
 
 impl EventLoop {
@@ -119,6 +125,8 @@ impl EventLoop {
             ready_by: None,
             next_housekeeping: Moment::default(),
             last_record: Moment::default(),
+            batch_ends: Moment::default(),
+            last_look: None,
             next_sweep: now() + SWEEP_EVERY,
             next_trim: now() + TRIM_EVERY,
             repeats: Repeats::new(now()),
@@ -240,8 +248,9 @@ impl EventLoop {
         if !is_empty || bytes > mountscope_ebpf::record::NODE_QUOTA_BYTES as usize / 2 {
             self.count_losses(now());
         }
-        if bytes > 0 {
-            self.last_record = now();
+        if let Some(latest) = latest {
+            let batch = if latest - self.last_record >= QUIET { FIRST_BATCH } else { BATCH };
+            (self.last_record, self.batch_ends) = (latest, latest + batch);
         }
         // All that happened before this has been passed on.
         let mut seen_until = if is_empty { began } else { latest.unwrap_or_default() };
@@ -274,8 +283,8 @@ impl EventLoop {
             .flatten()
             .fold(self.next_housekeeping, Moment::min);
         // While the agent is not waiting for the ring, the traced processes need not wake it.
-        let is_busy = now() - self.last_record < BATCH;
-        let wake = if is_busy { wake.min(self.last_record + BATCH) } else { wake };
+        let is_busy = now() < self.batch_ends;
+        let wake = if is_busy { wake.min(self.batch_ends) } else { wake };
         let sources = [
             (!is_busy).then(|| self.kernel.as_fd()),
             Some(mail.as_fd()),
@@ -359,6 +368,7 @@ impl EventLoop {
                     if let Some(log) = request.log {
                         self.capture.flush_log(log, [&subject.volume, &subject.path]);
                     }
+                    self.last_look = Some(now());
                     self.workers.looks.ask(subject, request)
                 }
                 Some(Output::Journal(entry)) => self.journal.keep(*entry),
@@ -410,6 +420,10 @@ impl EventLoop {
             if is_over || at >= self.next_trim {
                 self.next_trim = at + TRIM_EVERY;
                 crate::heap::trim();
+            }
+            // Most of the code is for mounts and failures, which a node can be without for days.
+            if self.last_look.take_if(|last| at - *last >= TRIM_EVERY).is_some() {
+                crate::heap::unmap_unused_code();
             }
         }
     }

@@ -25,6 +25,9 @@ use crate::report::health::Health;
 const RESCAN: Duration = Duration::from_secs(1);
 /// While a folder that a flag names is not there yet.
 const RESCAN_EAGERLY: Duration = Duration::from_millis(100);
+/// Once nothing has changed for `SETTLING`, where a change would bring a hint.
+const RESCAN_SELDOM: Duration = Duration::from_secs(15);
+const SETTLING: Duration = Duration::from_secs(30);
 const REMOVALS_EVERY: Duration = Duration::from_secs(3);
 /// As many as there can be sockets.
 const MAX_HINTS: usize = 512;
@@ -40,6 +43,43 @@ pub struct Workers {
     kubernetes: Option<(Arc<NodeWatch>, Arc<Poster>)>,
 }
 
+/// Scans until nobody is left to give hints.
+fn discover(mut discovery: Discovery, hints: &mpsc::Receiver<Option<String>>, inbox: &Inbox) {
+    let (mut removals, mut last) = (Removals::default(), None);
+    let [mut next_removals, mut next_scan, mut stirred] = [now(); 3];
+    loop {
+        if now() >= next_removals {
+            next_removals = now() + REMOVALS_EVERY;
+            let names = removals.since_last();
+            if !names.is_empty() {
+                inbox.observe(Observation::DisksRemoved { names });
+            }
+        }
+        if now() >= next_scan {
+            let (scan, volumes) = discovery.scan(now());
+            let has_changed = last.as_ref() != Some(&scan) || !volumes.is_empty();
+            stirred = if has_changed { now() } else { stirred };
+            let is_settled = now() - stirred >= SETTLING && discovery.hears_of_changes(&scan);
+            next_scan = match scan.missing.is_empty() {
+                false => now() + RESCAN_EAGERLY,
+                true if is_settled => now() + RESCAN_SELDOM,
+                true => now() + RESCAN,
+            };
+            if has_changed {
+                inbox.deliver(Message::Scanned(last.insert(scan).clone().into(), volumes));
+            }
+        }
+        match hints.recv_timeout(next_scan.min(next_removals) - now()) {
+            Ok(first) => {
+                discovery.excluded_sockets.extend(hints.try_iter().chain([first]).flatten());
+                [next_scan, stirred] = [now(); 2];
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}
+
 impl Workers {
     pub fn start(
         places: Places,
@@ -53,29 +93,7 @@ impl Workers {
         let (vital, scans) = (health.vital("discovery"), inbox.clone());
         thread::spawn(move || {
             let _vital = vital;
-            let (mut discovery, mut last) = (Discovery::new(places), None);
-            let (mut removals, mut next_removals) = (Removals::default(), now());
-            loop {
-                if now() >= next_removals {
-                    next_removals = now() + REMOVALS_EVERY;
-                    let names = removals.since_last();
-                    if !names.is_empty() {
-                        scans.observe(Observation::DisksRemoved { names });
-                    }
-                }
-                let (scan, volumes) = discovery.scan(now());
-                let pause = if scan.missing.is_empty() { RESCAN } else { RESCAN_EAGERLY };
-                if last.as_ref() != Some(&scan) || !volumes.is_empty() {
-                    scans.deliver(Message::Scanned(last.insert(scan).clone().into(), volumes));
-                }
-                match hinted.recv_timeout(pause) {
-                    Ok(first) => discovery
-                        .excluded_sockets
-                        .extend(hinted.try_iter().chain([first]).flatten()),
-                    Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
-            }
+            discover(Discovery::new(places), &hinted, &scans);
         });
         let looks = Looks::new(inbox.clone());
         Self { runtime: Handle::current(), inbox, looks, hints, daemons, surveys, kubernetes }
