@@ -26,3 +26,9 @@ pub mod wait;
 pub mod csi {
     tonic::include_proto!("csi.v1");
 }
+
+/// Whether `MOUNTSCOPE_GUEST_SCENARIOS`, if it is set, has a part of this name.
+pub fn is_scenario_wanted(name: &str) -> bool {
+    let wanted = std::env::var("MOUNTSCOPE_GUEST_SCENARIOS").unwrap_or_default();
+    wanted.split(',').any(|part| name.contains(part))
+}

@@ -259,12 +259,14 @@ impl Sockets {
         let gone: Vec<_> =
             self.by_id.iter().filter(|(_, socket)| is_gone(socket)).map(|(id, _)| *id).collect();
         gone.into_iter().for_each(|id| self.remove(now, id, sink));
-        for socket in self.by_id.values_mut() {
+        let mut due = Vec::new();
+        for (id, socket) in &mut self.by_id {
             if socket.used_for == Use::Unknown && !socket.asked && socket.repeats_left > 0 {
-                (socket.asked, socket.repeats_left) = (true, socket.repeats_left - 1);
-                sink.order(Order::AskName(socket.path.clone()));
+                socket.repeats_left -= 1;
+                due.push(*id);
             }
         }
+        due.into_iter().for_each(|id| self.ask_name(id, sink));
     }
 
     fn remove(&mut self, at: Moment, id: PluginId, sink: &mut Sink) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
+use test_node::is_scenario_wanted;
 use test_node::node::{Node, isolation};
 
 use crate::harness::{Rig, isolated};
@@ -38,9 +39,7 @@ pub fn in_guest(body: impl FnOnce(&Node) -> Result<()>) {
 /// Goes on after a failure, since another try costs a boot.
 pub fn run(node: &Node, rig: &mut Rig, scenarios: &[(&str, Scenario)]) -> Result<()> {
     let mut failed: Vec<&str> = Vec::new();
-    let wanted = env::var("MOUNTSCOPE_GUEST_SCENARIOS").unwrap_or_default();
-    let is_wanted = |name: &str| wanted.split(',').any(|part| name.contains(part));
-    for (name, scenario) in scenarios.iter().filter(|(name, _)| is_wanted(name)) {
+    for (name, scenario) in scenarios.iter().filter(|(name, _)| is_scenario_wanted(name)) {
         let began = Instant::now();
         let verdict = match panic::catch_unwind(AssertUnwindSafe(|| scenario(node, rig))) {
             Ok(Ok(())) => "ok".to_owned(),

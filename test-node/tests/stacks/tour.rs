@@ -7,6 +7,7 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use test_node::is_scenario_wanted;
 use test_node::node::Node;
 
 use crate::harness::{RECORDING, Rig};
@@ -28,10 +29,8 @@ pub fn run(scenarios: &[(&str, Scenario)]) -> Result<()> {
     );
     let Some(node) = Node::current() else { return run_again_as_node() };
     let _udevd = host::furnish(&node)?;
-    let filter = env::var("MOUNTSCOPE_GUEST_SCENARIOS").unwrap_or_default();
-    let is_wanted = |name: &str| filter.split(',').any(|part| name.contains(part));
-    let wanted: Vec<_> = scenarios.iter().filter(|(name, _)| is_wanted(name)).collect();
-    ensure!(!wanted.is_empty(), "no scenario has {filter} in its name");
+    let wanted: Vec<_> = scenarios.iter().filter(|(name, _)| is_scenario_wanted(name)).collect();
+    ensure!(!wanted.is_empty(), "MOUNTSCOPE_GUEST_SCENARIOS selects no scenario");
 
     let recordings = env::var_os("MOUNTSCOPE_TEST_RECORDINGS").map(PathBuf::from);
     let (mut spare_rig, mut failed) = (None, 0);
