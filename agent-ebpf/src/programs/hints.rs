@@ -3,6 +3,7 @@
 //! Each slot holds nothing, the id of the only followed process that falls into it, or for good
 //! the mark of several.
 
+use crate::kernel::opaque;
 use crate::maps::value;
 
 const SLOTS: u32 = 1 << 14;
@@ -19,7 +20,7 @@ fn slot(process: u32) -> Option<&'static mut u32> {
 
 #[inline(always)]
 pub fn may_be_followed(process: u32) -> bool {
-    slot(process).is_some_and(|slot| *slot == process || *slot == SEVERAL)
+    slot(process).is_some_and(|slot| *slot != NONE && (opaque(slot) == process || *slot == SEVERAL))
 }
 
 #[inline(always)]

@@ -19,10 +19,15 @@ pub fn current() -> Option<&'static mut Process> {
     value(PROCESSES.get_ptr_mut(kernel::process_id()))
 }
 
+#[inline(always)]
+pub fn may_be_followed() -> bool {
+    hints::may_be_followed(kernel::process_id())
+}
+
 /// For hooks that mostly other processes pass.
 #[inline(always)]
 pub fn current_unless_bystander() -> Option<&'static mut Process> {
-    hints::may_be_followed(kernel::process_id()).then(current)?
+    may_be_followed().then(current)?
 }
 
 #[inline(always)]

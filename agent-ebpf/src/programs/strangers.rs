@@ -27,6 +27,11 @@ fn slot(socket: Address) -> Option<&'static mut Stranger> {
     ))
 }
 
+#[inline(always)]
+pub fn is_known(socket: Address) -> bool {
+    slot(socket).is_some_and(|slot| slot.address == socket.0 && slot.era == opaque(&ERA))
+}
+
 /// Runs `capture` unless that has said lately that the socket is not captured.
 #[inline(always)]
 pub fn unless_known(socket: Address, capture: impl FnOnce() -> bool) -> Option<()> {

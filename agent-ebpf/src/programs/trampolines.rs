@@ -57,6 +57,34 @@ fn mount_returned(arguments: Arguments) -> Option<()> {
     mounts::returned(arguments.get(1)? as i64)
 }
 
+// These are functions of their own, so that the hooks that all processes pass save no registers for them.
+
+#[inline(never)]
+fn unknown_socket_sends(socket: Address) -> Option<()> {
+    strangers::unless_known(socket, || {
+        let source = || Registers::current().source();
+        UnixStream::named_socket(socket).and_then(|stream| writes::sending(stream, source)).is_some()
+            // One that is not connected yet may become ours.
+            || socket.follow(Field::SocketSock).and_then(|sock| sock.follow(Field::UnixPeer)).is_none()
+    })
+}
+
+#[inline(never)]
+fn followed_process_sent(arguments: Arguments) -> Option<()> {
+    processes::current()?;
+    let result = i64::from(arguments.get(3)? as i32);
+    match UnixStream::named_socket(arguments.0.element(0)?).filter(|stream| stream.is_captured()) {
+        Some(stream) => writes::sent(stream, result, || Registers::current().source()),
+        None => writes::printed_by_syscall(result, Scratch::SendHook),
+    }
+}
+
+#[inline(never)]
+fn followed_process_wrote(arguments: Arguments) -> Option<()> {
+    processes::current()?;
+    writes::printed_by_syscall(arguments.get(2)? as i64, Scratch::PipeHook)
+}
+
 programs! {
     fentry(FEntryContext) -> Arguments, returning 0;
 
@@ -73,11 +101,7 @@ programs! {
     // Every send on the node passes this and its exit, so it is counted once.
     in_unix_send = |a: Arguments| {
         let socket = a.first_through(count_run(Hook::Send)?);
-        strangers::unless_known(socket, || {
-            // One that is not connected yet may become ours.
-            UnixStream::named_socket(socket).and_then(|stream| writes::sending(stream, || Registers::current().source())).is_some()
-                || socket.follow(Field::SocketSock).and_then(|sock| sock.follow(Field::UnixPeer)).is_none()
-        })
+        (!strangers::is_known(socket)).then(|| unknown_socket_sends(socket))?
     };
     in_unix_release: Close = |a: Arguments| {
         strangers::forget(a.0.element(0)?);
@@ -101,19 +125,9 @@ programs! {
     out_open_tree: Mount = mount_returned;
     out_mount_setattr: Mount = mount_returned;
 
-    out_unix_send = |a: Arguments| {
-        // Node.js and systemd give their children sockets for output.
-        processes::current_unless_bystander()?;
-        let result = i64::from(a.get(3)? as i32);
-        match UnixStream::named_socket(a.0.element(0)?).filter(|stream| stream.is_captured()) {
-            Some(stream) => writes::sent(stream, result, || Registers::current().source()),
-            None => writes::printed_by_syscall(result, Scratch::SendHook),
-        }
-    };
-    out_pipe_write: Pipe = |a: Arguments| {
-        processes::current_unless_bystander()?;
-        writes::printed_by_syscall(a.get(2)? as i64, Scratch::PipeHook)
-    };
+    // Node.js and systemd give their children sockets for output.
+    out_unix_send = |a| processes::may_be_followed().then(|| followed_process_sent(a))?;
+    out_pipe_write: Pipe = |a| processes::may_be_followed().then(|| followed_process_wrote(a))?;
     out_unix_accept: Accept = |a: Arguments| sockets::accepted(a.socket(1)?);
     out_execve: Exec = |a: Arguments| processes::exec_failed(a.registers()?.argument(0), a.get(1)? as i64);
 }
