@@ -22,8 +22,7 @@ use super::registrations::Registrations;
 use super::view::{list, mount_namespace, open_as, read_table};
 use super::volumes;
 
-/// While no orchestrator runs, and once one does.
-const THOROUGH_EVERY: (Duration, Duration) = (Duration::from_secs(30), Duration::from_mins(2));
+const THOROUGH_EVERY: Duration = Duration::from_secs(30);
 
 /// Where the flags say to look. With none, kubelet and Nomad are looked for.
 #[derive(Clone, Default)]
@@ -134,6 +133,8 @@ pub struct Discovery {
     now: Moment,
     next_thorough: Moment,
     pub excluded_sockets: BTreeSet<String>,
+    /// All plugins are kubelet's. It calls each that registers, also after its own restart, and that is seen.
+    pub hears_of_changes: bool,
     viewers: Vec<u32>,
     ids: HashMap<String, u32>,
     last_id: u32,
@@ -156,14 +157,17 @@ impl Discovery {
         let unaided = kubelet_roots.is_empty() && nomad_dirs.is_empty() && sockets.is_empty();
         let thorough = now >= self.next_thorough;
         if thorough {
-            self.superblocks.clear();
+            self.next_thorough = now + THOROUGH_EVERY;
         }
         if unaided {
             self.orchestrators.look(thorough);
         }
-        if thorough {
-            let has_none = self.orchestrators.running.is_empty();
-            self.next_thorough = now + if has_none { THOROUGH_EVERY.0 } else { THOROUGH_EVERY.1 };
+        // Mount tables are long, and tell nothing new while kubelet's plugins are where they were found.
+        if thorough && !self.hears_of_changes {
+            self.superblocks.clear();
+            if unaided {
+                self.orchestrators.look_at_mounts();
+            }
         }
         self.viewers =
             self.orchestrators.running.keys().copied().chain([std::process::id(), 1]).collect();
@@ -184,10 +188,10 @@ impl Discovery {
                 self.scan.false_roots.push(root);
             }
         }
-        for folder in nomad_dirs {
+        for folder in &nomad_dirs {
             // The flag may give the data folder, or the client's own.
-            let found = self.nomad(&format!("{folder}/client")).or_else(|| self.nomad(&folder));
-            self.scan.missing.extend(found.is_none().then_some(folder));
+            let found = self.nomad(&format!("{folder}/client")).or_else(|| self.nomad(folder));
+            self.scan.missing.extend(found.is_none().then(|| folder.clone()));
         }
         sockets.iter().chain(&extra_sockets).for_each(|pattern| self.sockets(pattern));
         for socket in self.excluded_sockets.clone() {
@@ -195,17 +199,12 @@ impl Discovery {
                 self.exclude(&folder, paths::file_name(&socket));
             }
         }
+        self.hears_of_changes = [nomad_dirs, sockets, extra_sockets].iter().all(Vec::is_empty)
+            && self.orchestrators.running.values().all(|kind| *kind == Kind::Kubelet)
+            && !self.scan.registered.is_empty()
+            && self.scan.registered.values().all(Option::is_none);
         self.ids.retain(|_, id| self.scan.sites.contains_key(id));
         (std::mem::take(&mut self.scan), std::mem::take(&mut self.volumes))
-    }
-
-    /// kubelet asks each plugin that registers who it is, also after its own restart, and that call is seen.
-    pub fn hears_of_changes(&self, scan: &Scan) -> bool {
-        let Places { nomad_dirs, sockets, extra_sockets, .. } = &self.places;
-        [nomad_dirs, sockets, extra_sockets].iter().all(|given| given.is_empty())
-            && self.orchestrators.running.values().all(|kind| *kind == Kind::Kubelet)
-            && !scan.registered.is_empty()
-            && scan.registered.values().all(Option::is_none)
     }
 
     fn kubelet(&mut self, root: &str) -> Option<()> {

@@ -72,15 +72,14 @@ impl Orchestrators {
             }
         }
         self.folders.extend(KUBELET_ROOTS.map(|root| (Kind::Kubelet, root.to_owned())));
-        if thorough {
-            let kubelets = self
-                .running
-                .iter()
-                .filter(|(_, kind)| **kind == Kind::Kubelet)
-                .map(|(pid, _)| *pid);
-            let roots: Vec<String> = kubelets.chain([1]).flat_map(roots_in_mount_table).collect();
-            self.folders.extend(roots.into_iter().map(|root| (Kind::Kubelet, root)));
-        }
+    }
+
+    /// For a root that no flag of kubelet's names.
+    pub fn look_at_mounts(&mut self) {
+        let kubelets =
+            self.running.iter().filter(|(_, kind)| **kind == Kind::Kubelet).map(|(pid, _)| *pid);
+        let roots = kubelets.chain([1]).flat_map(roots_in_mount_table);
+        self.folders.extend(roots.map(|root| (Kind::Kubelet, root)));
     }
 }
 

@@ -59,7 +59,7 @@ fn discover(mut discovery: Discovery, hints: &mpsc::Receiver<Option<String>>, in
             let (scan, volumes) = discovery.scan(now());
             let has_changed = last.as_ref() != Some(&scan) || !volumes.is_empty();
             stirred = if has_changed { now() } else { stirred };
-            let is_settled = now() - stirred >= SETTLING && discovery.hears_of_changes(&scan);
+            let is_settled = now() - stirred >= SETTLING && discovery.hears_of_changes;
             next_scan = match scan.missing.is_empty() {
                 false => now() + RESCAN_EAGERLY,
                 true if is_settled => now() + RESCAN_SELDOM,
