@@ -194,14 +194,16 @@ impl View {
     /// The few that tell most, as each review is a request. A role that is not bound lacks any right,
     /// an outdated one most often the right to write, and a Lease that is held shows the rights to it.
     pub fn telling_rights(&self, rights: Vec<Right>, details: &Details, now: u64) -> Vec<Right> {
-        let (mut telling, of_role): (Vec<_>, Vec<_>) =
+        let (mut to_lease, of_role): (Vec<_>, Vec<_>) =
             rights.into_iter().partition(|right| !right.namespace.is_empty());
         if self.leadership(details, now).1 == Leadership::Held {
-            telling.clear();
+            to_lease.clear();
         }
-        let writes = |right: &Right| !["list", "watch"].contains(&&*right.verb);
-        telling.extend(of_role.into_iter().max_by_key(writes));
-        telling
+        let writes = |right: &Right| !["get", "list", "watch"].contains(&&*right.verb);
+        [to_lease, of_role]
+            .into_iter()
+            .filter_map(|all| all.into_iter().max_by_key(writes))
+            .collect()
     }
 
     fn leadership<'a>(&self, details: &'a Details, now: u64) -> (Option<&'a Lease>, Leadership) {

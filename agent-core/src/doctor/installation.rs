@@ -98,6 +98,10 @@ impl Installation {
         })
     }
 
+    pub fn provisioner_of(&self, class: &str) -> Option<String> {
+        self.classes().find(|(name, _)| *name == class).map(|(_, it)| it.provisioner.clone())
+    }
+
     pub(super) fn classes_of<'a>(
         &'a self,
         driver: &'a str,

@@ -37,8 +37,17 @@ pub struct Member {
     pub zone: String,
     /// When its Node was created.
     pub joined: u64,
-    /// By driver: how many volumes are healthy, and how many more have no failure.
-    pub volumes: BTreeMap<String, (usize, usize)>,
+    /// No map, which would take ten times the room for each of thousands of nodes.
+    pub volumes: Vec<Tally>,
+}
+
+/// A driver's volumes on one node.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub driver: String,
+    pub healthy: usize,
+    /// Those that are not known to be healthy, and have no failure.
+    pub others: usize,
 }
 
 /// What tells volumes apart, also before they have an id.
@@ -73,7 +82,13 @@ impl Fleet {
         let Some((names, member)) = row.volume.as_ref().zip(self.nodes.get_mut(&row.node)) else {
             return;
         };
-        let (healthy, others) = member.volumes.entry(names.driver.clone()).or_default();
+        let tallies = &mut member.volumes;
+        let at = tallies.iter().position(|it| it.driver == names.driver).unwrap_or_else(|| {
+            tallies.reserve_exact(1);
+            tallies.push(Tally { driver: names.driver.clone(), ..Tally::default() });
+            tallies.len() - 1
+        });
+        let Tally { healthy, others, .. } = &mut tallies[at];
         match row.verdict.parse() {
             Ok(Kind::Healthy) => *healthy += 1,
             _ => *others += usize::from(!is_failure(&row.verdict)),

@@ -57,7 +57,8 @@ impl<'a> Spread<'a> {
     }
 
     fn counts(&self, member: &Member) -> (usize, usize) {
-        member.volumes.get(self.driver).copied().unwrap_or_default()
+        let tally = member.volumes.iter().find(|it| it.driver == self.driver);
+        tally.map_or((0, 0), |it| (it.healthy, it.others))
     }
 
     /// With the event's own volume.

@@ -185,14 +185,6 @@ impl Kubernetes {
         self.list_in_pages(api, (labels, fields), super::watch::PAGE, take).await
     }
 
-    /// For objects of a kilobyte or two, of which there is one for each node.
-    pub async fn list_small<K>(&self, api: Api<K>, labels: &str, take: impl FnMut(K)) -> Result<()>
-    where
-        K: kube::Resource + Clone + DeserializeOwned + Debug,
-    {
-        self.list_in_pages(api, (labels, ""), super::watch::PAGE * 8, take).await
-    }
-
     async fn page<K: kube::Resource>(
         &self,
         api: &Api<K>,
@@ -210,7 +202,7 @@ impl Kubernetes {
     /// Page by page, so that only what `take` keeps is held.
     ///
     /// If the server has dropped the list's revision, it begins again, and skips what `take` has had.
-    async fn list_in_pages<K>(
+    pub async fn list_in_pages<K>(
         &self,
         api: Api<K>,
         (labels, fields): (&str, &str),

@@ -13,6 +13,9 @@ use crate::cluster::client::if_allowed;
 use crate::cluster::node::is_ready;
 use crate::cluster::reduce::created;
 
+/// Only their metadata is read, and before anything else fills the memory.
+const NODES_PAGE: u32 = 2500;
+
 pub fn node_of(pod: &Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
 }
@@ -94,7 +97,12 @@ impl Remote {
                 node.labels().get("topology.kubernetes.io/zone").cloned().unwrap_or_default();
             names.insert(node.name_any(), (zone, created(&node)));
         };
-        let list = self.kubernetes.list_small(Api::all(self.kubernetes.client.clone()), "", add);
+        let list = self.kubernetes.list_in_pages(
+            Api::all(self.kubernetes.client.clone()),
+            ("", ""),
+            NODES_PAGE,
+            add,
+        );
         Ok(if_allowed(list.await)?.map(|()| names))
     }
 

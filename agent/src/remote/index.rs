@@ -17,6 +17,9 @@ use crate::cluster::client::if_allowed;
 use crate::cluster::node::is_ready;
 use crate::cluster::snapshot::{HAS_INCIDENTS, Head, SELECTOR, Snapshot};
 
+/// The largest cluster's snapshots take three requests.
+const PAGE: u32 = 1700;
+
 /// An open incident, without its evidence.
 pub struct Line {
     pub event: api::Event,
@@ -266,7 +269,9 @@ impl Remote {
         mut wanted: Wanted<'_>,
     ) -> Result<Option<Index>> {
         let (api, mut index) = (self.kubernetes.api(Some(self.home().await?)), Index::default());
-        let list = self.kubernetes.list_small(api, labels, |object| index.add(object, &mut wanted));
+        let list = self
+            .kubernetes
+            .list_in_pages(api, (labels, ""), PAGE, |object| index.add(object, &mut wanted));
         Ok(if_allowed(list.await)?.map(|()| index))
     }
 

@@ -357,10 +357,19 @@ impl Remote {
         Ok((Installation { reports, ..fetch.jobs(true).await? }, index))
     }
 
-    /// Only the driver's controller, in a number of requests that does not grow with the nodes.
-    pub(super) async fn controllers_of(&self, driver: &str) -> Result<Installation> {
-        let fetch = self.fetch(Some(driver));
+    /// Only the controller of the driver that `choose` finds among the drivers and classes, in a
+    /// number of requests that does not grow with the nodes.
+    pub(super) async fn controllers_of(
+        &self,
+        choose: impl FnOnce(&Installation) -> Option<String>,
+    ) -> Result<Installation> {
+        let mut fetch = self.fetch(None);
         fetch.drivers().await?;
+        let found = fetch.found.get_mut();
+        found.only_driver = choose(found);
+        if found.only_driver.is_none() {
+            return Ok(fetch.found.into_inner());
+        }
         fetch.pods_by_namespace().await?;
         let mut found = fetch.jobs(false).await?;
         found.plugins.clear();

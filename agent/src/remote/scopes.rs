@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::Selector;
-use mountscope_core::doctor::{self, Severity};
+use mountscope_core::doctor::{self, Installation, Severity};
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
 use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::{MAX_PODS, Warning};
@@ -25,6 +25,20 @@ use crate::cluster::reduce::{self, Row};
 
 fn whole(resource: Resource, name: &str, state: String, is_well: bool) -> Other {
     Other { resource, namespace: String::new(), name: name.to_owned(), state, is_well }
+}
+
+/// What `doctor` finds of it, and whether all is well. `None` if there is no such driver.
+fn state_of_controller(installation: &Installation, driver: &str) -> Option<(String, bool)> {
+    if installation.driver_names().is_empty() && installation.unread.is_empty() {
+        return None;
+    }
+    let mut lines = doctor::examine(installation);
+    lines.retain(|line| line.check != "logs");
+    let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
+    let mut state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
+    let more = if is_well { "also checks its logs, and all its rights" } else { "says more" };
+    state.push(format!("`mountscope doctor --driver {driver}` {more}."));
+    Some((state.join(" "), is_well))
 }
 
 impl Remote {
@@ -104,40 +118,25 @@ impl Remote {
         })
     }
 
-    /// What `doctor` finds of its controller.
     async fn of_driver(&self, name: &str) -> Result<Objects> {
-        let installation = self.controllers_of(name).await?;
-        if installation.driver_names().is_empty() && installation.unread.is_empty() {
-            return Ok(Objects::default());
-        }
-        let mut lines = doctor::examine(&installation);
-        lines.retain(|line| line.check != "logs");
-        let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
-        let mut state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
-        state.push(match is_well {
-            true => format!(
-                "`mountscope doctor --driver {name}` also checks its logs, and all its rights."
-            ),
-            false => format!("`mountscope doctor --driver {name}` says more."),
-        });
-        Ok(Objects {
-            other: Some(whole(Resource::Driver, name, state.join(" "), is_well)),
-            ..Objects::default()
-        })
+        let installation = self.controllers_of(|_| Some(name.to_owned())).await?;
+        let state = state_of_controller(&installation, name);
+        let other = state.map(|(state, is_well)| whole(Resource::Driver, name, state, is_well));
+        Ok(Objects { other, ..Objects::default() })
     }
 
     async fn of_class(&self, name: &str) -> Result<Objects> {
-        let Some(class) = self.kubernetes.get::<StorageClass>(name).await? else {
-            return Ok(Objects::default());
-        };
-        let (state, is_well) = self
-            .of_driver(&class.provisioner)
-            .await?
-            .other
-            .map(|driver| (driver.state, driver.is_well))
-            .unwrap_or_default();
-        let state =
-            format!("Its provisioner is {}. {state}", class.provisioner).trim_end().to_owned();
+        let mut installation = self.controllers_of(|all| all.provisioner_of(name)).await?;
+        if installation.only_driver.is_none() {
+            // The user may be allowed to read it, though not to list all.
+            let Some(class) = self.kubernetes.get::<StorageClass>(name).await? else {
+                return Ok(Objects::default());
+            };
+            installation = self.controllers_of(|_| Some(class.provisioner)).await?;
+        }
+        let driver = installation.only_driver.as_deref().unwrap_or_default();
+        let (state, is_well) = state_of_controller(&installation, driver).unwrap_or_default();
+        let state = format!("Its provisioner is {driver}. {state}").trim_end().to_owned();
         Ok(Objects {
             other: Some(whole(Resource::Class, name, state, is_well)),
             ..Objects::default()

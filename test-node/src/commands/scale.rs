@@ -48,7 +48,7 @@ fn select<'a>(
             .flat_map(all)
             .filter(|(_, at)| number(node) == Some(at / DRIVERS))
             .collect(),
-        // Only the provisioners have Leases.
+        // Only the provisioners have Leases, so each attacher is examined as one without a leader.
         ([leases], ..) if fields.contains("metadata.name%3D") => all(leases)
             .filter(|(_, at)| fields.ends_with(&format!("%3Dd{at}-example-org")))
             .collect(),
