@@ -166,6 +166,7 @@ impl Capture {
         self.connections.sweep(now, |end| maps.is_captured(end), &mut self.sink);
         self.sockets.sweep(now, &mut self.sink);
         self.log_lines.sweep(now);
+        self.sequencer.sweep();
         self.sink.sweep(now);
         self.chowned.clear();
     }

@@ -68,6 +68,11 @@ impl Sequencer {
         self.queue.pop_front().inspect(|record| self.held_bytes -= weight(record))
     }
 
+    /// One write that blocks on a busy node makes the queue megabytes long.
+    pub fn sweep(&mut self) {
+        self.queue.shrink_to(self.queue.len() * 2);
+    }
+
     pub fn held(&self) -> Option<(Moment, Moment)> {
         self.queue.front().map(|first| (first.at(), first.at() + MAX_WAIT))
     }
