@@ -33,7 +33,8 @@ pub struct Look {
     pub place: String,
     /// Even with its facts it waits until then, for what other calls will show.
     pub not_before: Moment,
-    pub facts: Option<Facts>,
+    /// Boxed, since a busy node can have a thousand late looks that are never answered.
+    pub facts: Option<Box<Facts>>,
     /// A later call or syscall touched the path, and procfs shows only the present.
     pub is_outdated: bool,
 }
@@ -74,7 +75,7 @@ impl Looks {
         self.early.retain(|(at, ..)| look.subject.asked - *at < FACTS_TIMEOUT);
         let early = self.early.iter().position(|(_, other, _)| is_same(other, &look.subject));
         if let Some((.., facts)) = early.and_then(|at| self.early.remove(at)) {
-            look.facts = Some(facts);
+            look.facts = Some(facts.into());
         }
         let lacks_facts = look.facts.is_none();
         self.waiting.entry(look.subject.volume.clone()).or_default().push_back(look);
@@ -95,10 +96,10 @@ impl Looks {
         let late =
             late.or_else(|| self.late.iter().rposition(|look| is_open(look) && !look.is_outdated));
         if let Some(at) = waiting {
-            queue[at].facts = Some(facts);
+            queue[at].facts = Some(facts.into());
         } else if let Some(look) = late.and_then(|at| self.late.remove(at)) {
             if !look.is_outdated {
-                queue.push_front(Look { facts: Some(facts), ..look });
+                queue.push_front(Look { facts: Some(facts.into()), ..look });
             }
         } else if self.early.len() < MAX_EARLY {
             self.early.push_back((now, subject.clone(), facts));

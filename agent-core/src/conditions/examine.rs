@@ -128,7 +128,7 @@ pub fn look(node: &mut Node, id: OperationId, purpose: Purpose, wait: Duration) 
         subject: subject.clone(),
         place: operation.place().to_owned(),
         not_before: node.now + wait,
-        facts: has_nothing_to_check.then(Facts::default),
+        facts: has_nothing_to_check.then(Box::default),
         is_outdated: node.calls.operations().active_at(&subject.path).any(|other| other.id != id),
     };
     if node.looks.push(look) {
