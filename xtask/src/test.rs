@@ -197,7 +197,8 @@ impl Tier {
 }
 
 const SKIPPED: &str = " s  SKIPPED: ";
-const COMPILING: &[Tier] = &[Tier::Unit, Tier::Lint, Tier::Ebpf];
+/// The first uses one core at most, which would leave the other idle at the end.
+const COMPILING: &[Tier] = &[Tier::Ebpf, Tier::Unit, Tier::Lint];
 /// These mostly wait, so the lanes of each round run side by side, and the compiling tiers beside
 /// them all. Storms would cost other tests' agents records, and have a round of their own.
 const ROUNDS: [&[&[Tier]]; 2] = [

@@ -12,7 +12,7 @@ use crate::setup::{self, announce};
 
 const STATIC_FLAGS: &str = "-C target-feature=+crt-static";
 /// It leaves room for a build without link-time optimisation, and none for one with symbols.
-const MAX_MEBIBYTES: f64 = 32.0;
+const MAX_MEBIBYTES: f64 = 25.0;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Architecture {
