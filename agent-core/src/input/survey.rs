@@ -124,7 +124,7 @@ pub struct DriverReport {
     pub plugin: Option<Box<PluginView>>,
     #[serde(skip_serializing_if = "is_default")]
     pub release: Release,
-    /// kubelet has it now.
+    /// kubelet has it now, and its plugin has not been seen to end.
     #[serde(skip_serializing_if = "is_default")]
     pub is_registered: bool,
     /// The image that ran before the last rollout. It is the same if only settings have changed.

@@ -72,6 +72,9 @@ pub struct Other {
     /// A snapshot's.
     pub namespace: String,
     pub name: String,
+    /// A driver's own name, or a class's provisioner.
+    #[serde(default)]
+    pub driver: String,
     /// What its own object says, in sentences.
     pub state: String,
     /// That shows nothing wrong.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::fleet::Member;
+use super::fleet::{Fleet, Member};
 use super::name::Resource;
 use super::objects::Other;
 use super::{View, changes};
@@ -13,6 +13,30 @@ use crate::words::{counted, listed, some_of};
 
 const MAX_CHANGES: usize = 10;
 
+/// Mounted volumes outlast their plugin, so their verdicts do not show that a new one would mount.
+fn unregistered(fleet: &Fleet, other: &Other) -> Option<String> {
+    let has_left = |node: &str, driver: &str| {
+        fleet.driver_on(node, driver).is_some_and(|it| !it.is_registered)
+    };
+    if other.resource == Resource::Node {
+        let in_use = fleet.nodes.get(&other.name)?.volumes.iter().map(|tally| &tally.driver);
+        let drivers = Vec::from_iter(in_use.filter(|driver| has_left(&other.name, driver)));
+        return (!drivers.is_empty()).then(|| {
+            format!(
+                "It has volumes of {}, whose plugin is down or not registered.",
+                listed(drivers)
+            )
+        });
+    }
+    let nodes = Vec::from_iter(fleet.nodes.keys().filter(|node| has_left(node, &other.driver)));
+    (!nodes.is_empty()).then(|| {
+        format!(
+            "The plugin is down or not registered on {}, so no volume can be mounted there.",
+            some_of(nodes)
+        )
+    })
+}
+
 /// With no `incidents`, it is HEALTHY only if every node that bears on it reports, and each of its volumes is.
 pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::Event {
     let (fleet, now) = (&view.fleet, unix_seconds(&view.time).unwrap_or_default());
@@ -21,6 +45,8 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
         && if is_node { fleet.nodes.contains_key(&other.name) } else { fleet.silent == Some(0) };
     let open = BTreeSet::from_iter(incidents.iter().map(|event| &event.incident)).len();
     let mut sentences = Vec::from_iter(Some(other.state.clone()).filter(|state| !state.is_empty()));
+    let unregistered = unregistered(fleet, other);
+    sentences.extend(unregistered.clone());
     if other.resource != Resource::Snapshot {
         let verdicts = fleet.verdicts.iter().map(|(verdict, count)| format!("{count} {verdict}"));
         sentences.push(match fleet.verdicts.values().sum() {
@@ -35,8 +61,16 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
             count => format!("It has {}: {}.", counted(count, "open incident"), some_of(causes)),
         });
     }
-    let is_well =
-        is_covered && other.is_well && fleet.verdicts.keys().eq([&Kind::Healthy.to_string()]);
+    if !other.driver.is_empty() {
+        sentences.push(format!(
+            "To check its node plugins, its logs and more of its permissions, run `mountscope doctor --driver {}`.",
+            other.driver
+        ));
+    }
+    let is_well = is_covered
+        && other.is_well
+        && unregistered.is_none()
+        && fleet.verdicts.keys().eq([&Kind::Healthy.to_string()]);
     let kind = match open {
         0 if is_well => Kind::Healthy,
         0 => Kind::Unknown,

@@ -180,7 +180,9 @@ impl<'a> Spread<'a> {
                 )
             }
             None if self.is_only_volume() && healthy > 0 => {
-                format!("Only this volume fails; {rest}, {healthy} of them on {node}.")
+                let here =
+                    if healthy == working { String::new() } else { format!(", {healthy} of them") };
+                format!("Only this volume fails; {rest}{here} on {node}.")
             }
             None if fails > 1 && fails > healthy && fail_elsewhere == 0 && work_elsewhere > 0 => {
                 format!("Only this node fails: {counts}.")

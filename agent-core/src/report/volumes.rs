@@ -70,7 +70,9 @@ pub fn rows(view: &View, node: &str) -> Vec<api::VolumeStatus> {
 pub fn node_report(view: &View, usage: &Usage) -> NodeReport {
     let of_driver = |name: &String| {
         let mut driver = usage.of_driver(name, view.now);
-        driver.is_registered = view.waits.drivers().registered().any(|other| other == name);
+        let drivers = view.waits.drivers();
+        driver.is_registered = drivers.registered().any(|other| other == name)
+            && drivers.away_since(name, view.calls.plugins()).is_none();
         if let Some((pod, plugin)) =
             view.waits.pods().plugin_of(name).and_then(|pod| Some((pod, pod.plugin.as_ref()?)))
         {

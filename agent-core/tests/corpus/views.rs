@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use mountscope_core::api::{Event, Volume};
 use mountscope_core::doctor::{self, Severity};
 use mountscope_core::remote::context::bring_up_to_date;
+use mountscope_core::remote::name::Resource;
+use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::{Question, View, explain, warnings_wanted};
 use mountscope_core::time::unix_seconds;
 
@@ -242,4 +244,26 @@ fn a_neighbours_incident_leaves_a_volume_healthy() {
     let volume = Some(Volume { id: "w".into(), pv: "another".into(), ..Volume::default() });
     view.lines.push(Event { volume, ..incident(&view, "failed", "stage", "") });
     assert_eq!(kinds(&(question, view)), ["healthy"]);
+}
+
+#[test]
+fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left() {
+    let (question, mut view) = load("reach-slow-attacher");
+    let driver = "slow.example.org";
+    (view.lines, view.slice) = Default::default();
+    view.fleet.verdicts = [("healthy".to_owned(), 2)].into();
+    for (resource, name, driver_of_it) in [
+        (Resource::Driver, driver, driver),
+        (Resource::Class, "slow", driver),
+        (Resource::Node, "worker-1", ""),
+    ] {
+        let [namespace, name, own, state] = ["", name, driver_of_it, ""].map(String::from);
+        let other = Other { resource, namespace, name, driver: own, state, is_well: true };
+        view.objects = Objects { other: Some(other), ..Objects::default() };
+        let mut asked = (question.clone(), view.clone());
+        assert_eq!(kinds(&asked), ["healthy"], "{resource:?}");
+        let report = &mut asked.1.fleet.nodes.get_mut("worker-1").unwrap().report;
+        report.drivers.get_mut(driver).unwrap().is_registered = false;
+        assert_unknown(&asked, &["not registered"]);
+    }
 }

@@ -197,7 +197,8 @@ impl Remote {
         let drivers = BTreeSet::from_iter(
             events.iter().flat_map(|event| &event.volume).map(|names| &*names.driver),
         );
-        let driver = |name: &str| drivers.contains(name);
+        let driver =
+            |name: &str| drivers.contains(name) || scope.is_some_and(|other| other.driver == name);
         let node = scope.filter(|other| other.resource == Resource::Node).map(|other| &*other.name);
         let mut verdicts = BTreeMap::new();
         let mut count = |row: api::VolumeStatus, is_fresh: bool| {

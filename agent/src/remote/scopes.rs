@@ -24,20 +24,19 @@ use crate::cluster::node::is_ready;
 use crate::cluster::reduce::{self, Row};
 
 fn whole(resource: Resource, name: &str, state: String, is_well: bool) -> Other {
-    Other { resource, namespace: String::new(), name: name.to_owned(), state, is_well }
+    let (namespace, driver) = Default::default();
+    Other { resource, namespace, name: name.to_owned(), driver, state, is_well }
 }
 
 /// What `doctor` finds of it, and whether all is well. `None` if there is no such driver.
-fn state_of_controller(installation: &Installation, driver: &str) -> Option<(String, bool)> {
+fn state_of_controller(installation: &Installation) -> Option<(String, bool)> {
     if installation.driver_names().is_empty() && installation.unread.is_empty() {
         return None;
     }
     let mut lines = doctor::examine(installation);
     lines.retain(|line| line.check != "logs");
     let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
-    let mut state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
-    let more = if is_well { "also checks its logs, and all its rights" } else { "says more" };
-    state.push(format!("`mountscope doctor --driver {driver}` {more}."));
+    let state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
     Some((state.join(" "), is_well))
 }
 
@@ -120,8 +119,11 @@ impl Remote {
 
     async fn of_driver(&self, name: &str) -> Result<Objects> {
         let installation = self.controllers_of(|_| Some(name.to_owned())).await?;
-        let state = state_of_controller(&installation, name);
-        let other = state.map(|(state, is_well)| whole(Resource::Driver, name, state, is_well));
+        let state = state_of_controller(&installation);
+        let other = state.map(|(state, is_well)| Other {
+            driver: name.to_owned(),
+            ..whole(Resource::Driver, name, state, is_well)
+        });
         Ok(Objects { other, ..Objects::default() })
     }
 
@@ -134,13 +136,22 @@ impl Remote {
             };
             installation = self.controllers_of(|_| Some(class.provisioner)).await?;
         }
-        let driver = installation.only_driver.as_deref().unwrap_or_default();
-        let (state, is_well) = state_of_controller(&installation, driver).unwrap_or_default();
-        let state = format!("Its provisioner is {driver}. {state}").trim_end().to_owned();
-        Ok(Objects {
-            other: Some(whole(Resource::Class, name, state, is_well)),
-            ..Objects::default()
-        })
+        let found = state_of_controller(&installation);
+        let driver = installation.only_driver.unwrap_or_default();
+        let other = match found {
+            Some((state, is_well)) => {
+                let state =
+                    format!("The class's driver is {driver}. {state}").trim_end().to_owned();
+                Other { driver, ..whole(Resource::Class, name, state, is_well) }
+            }
+            None => whole(
+                Resource::Class,
+                name,
+                format!("Its provisioner {driver} is no CSI driver."),
+                false,
+            ),
+        };
+        Ok(Objects { other: Some(other), ..Objects::default() })
     }
 
     async fn of_attachment(&self, name: &str) -> Result<Objects> {

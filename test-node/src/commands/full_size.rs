@@ -182,7 +182,7 @@ pub fn snapshot(node: usize) -> String {
     let rows = indexes.clone().map(|at| json!({"volume": names(at), "node": name, "state": "published", "paths": paths, "verdict": "healthy", "used_bytes": at, "total_bytes": VOLUMES, "start_seconds": 6.0, "start": start}));
     let incident = json!({"schema": 1, "time": LONG_AGO, "since": LONG_AGO, "node": name, "incident": format!("{node:016x}"), "kind": "failed", "cause": "device_io_error", "operation": "use", "summary": "It fails.", "volume": names(indexes.start)});
     let plugin = json!({"kubelet_root": "/var/lib/kubelet", "pods": "shared", "staging": "shared", "is_privileged": true, "lacks": ["cryptsetup", "iscsiadm", "mkfs.btrfs", "mount.cifs", "mount.nfs", "multipath", "nvme", "rbd", "zfs"]});
-    let report = |at: usize| json!({"plugin": plugin, "release": {"pod": format!("kube-system/plugin-{at}"), "image": "localhost/vendor/plugin:v1.2.3", "revision": "0123456789"}, "used": [{"program": "blkid"}, {"filesystem": "ext4"}], "last_worked": 1});
+    let report = |at: usize| json!({"plugin": plugin, "release": {"pod": format!("kube-system/plugin-{at}"), "image": "localhost/vendor/plugin:v1.2.3", "revision": "0123456789"}, "used": [{"program": "blkid"}, {"filesystem": "ext4"}], "last_worked": 1, "is_registered": true});
     let drivers =
         Value::from_iter(indexes.map(|at| (format!("d{}.example.org", at % DRIVERS), report(at))));
     let lacks = Value::from_iter(

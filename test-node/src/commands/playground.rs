@@ -44,7 +44,7 @@ pub fn run(lab: &Lab, mountscope: &Mountscope, image: &Path) -> Result<()> {
          That fails all the driver's classes, and works for attach, detach, resize and delete too.\n\
          There is no registry and no way out. The images are localhost/mountscope,\n\
          {OLD_PROVISIONER}, and {IMAGE}\n\
-         for your pods, which need hostNetwork. mountscope is not installed. `exit` removes it all."
+         for your pods, which need hostNetwork. mountscope's chart is not installed. `exit` removes it all."
     );
     let programs = mountscope.path().parent().context("the agent is in no directory")?;
     let mut shell = cluster.client("bash")?;

@@ -78,6 +78,8 @@ pub fn beegfs_plugin_has_the_wrong_directories(rig: &Playground) -> Result<()> {
         )?;
     }
     plugin.stop(&rig.cluster)?;
+    let explain = format!("mountscope explain driver/{}", plugin.name);
+    rig.admin.expect(&explain, &["UNKNOWN", &format!("not registered on {NODE}")])?;
     CsiDriver { kubelet_folders: vec!["other/kubelet"], ..plugin.clone() }.run(&rig.cluster)?;
     rig.expect_error(
         &plugin.name,
