@@ -1,12 +1,14 @@
 //! Keeps the agent's resident memory near what it uses.
 
-/// Each thread would get an arena of its own, and keep what it once needed there.
-pub fn share_one_arena() {
+/// Each thread would get an arena of its own, and keep what it once needed there. And a long mount
+/// table, which grows as it is read, would leave holes of megabytes if it were not mapped apart.
+pub fn set_up() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "no crate in use wraps this")]
-    // SAFETY: the call has no preconditions.
+    // SAFETY: the calls have no preconditions.
     unsafe {
         nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 512 << 10);
     }
 }
 

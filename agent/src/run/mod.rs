@@ -87,7 +87,7 @@ pub async fn run(config: Config) -> Result<()> {
     } = config;
     crate::kernel::check_privileges()?;
     set_limits();
-    crate::heap::share_one_arena();
+    crate::heap::set_up();
     let mut service = Service::bind(listen, format).await?;
     if let Some(directory) = &state_dir {
         tokio::select! {
