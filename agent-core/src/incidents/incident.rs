@@ -29,6 +29,7 @@ pub struct Incident {
     /// The workload's directory has been seen to exist.
     pub had_directory: bool,
     pub(super) confidence: Confidence,
+    pub(super) lacks_evidence: bool,
     pub(super) for_tenant: String,
     /// Its steps are those that an earlier run saw.
     pub(super) has_old_steps: bool,
@@ -53,6 +54,7 @@ impl Incident {
             is_restored: true,
             had_directory: saved.had_directory,
             confidence: event.confidence.parse().ok()?,
+            lacks_evidence: false,
             for_tenant: saved.for_tenant.clone(),
             has_old_steps: true,
             doubt: "",
@@ -95,6 +97,11 @@ impl Incident {
         let is_allowed = also_possible.contains(&self.cause)
             || (report.lacks_evidence && rank(self.cause) < rank(*cause));
         about(*cause).is_fallback && is_allowed
+    }
+
+    /// On a busy node, the first diagnosis can come before the node's answer.
+    pub(super) fn knows_more_than(&self, before: &Self) -> bool {
+        self.confidence > before.confidence || (before.lacks_evidence && !self.lacks_evidence)
     }
 
     /// Takes over what stays the same for an incident's life.

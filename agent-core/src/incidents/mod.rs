@@ -252,8 +252,10 @@ impl Incidents {
             let Diagnosis { cause, finding, .. } = &mut report.diagnosis;
             (*cause, finding.confidence) = (open.cause, open.confidence);
             finding.for_tenant.clone_from(&open.for_tenant);
+            report.lacks_evidence = open.lacks_evidence;
         }
-        let Report { diagnosis, mut event, since, as_of, new_attempts, scope, .. } = report;
+        let Report { diagnosis, mut event, since, as_of, new_attempts, lacks_evidence, scope } =
+            report;
         let Diagnosis { cause, kind, finding, .. } = diagnosis;
         (event.incident, event.operation) = (self.id(key), key.operation.to_string());
         let before = self.open.remove(key);
@@ -272,6 +274,7 @@ impl Incidents {
             is_restored: false,
             had_directory: false,
             confidence: finding.confidence,
+            lacks_evidence,
             for_tenant: clip(&finding.for_tenant, MAX_SUMMARY_BYTES),
             has_old_steps: false,
             doubt: "",
@@ -285,8 +288,10 @@ impl Incidents {
             // Confidence is news where it decides whether somebody is paged.
             let now_pages = about(cause).endangers_data && before.confidence < incident.confidence;
             let is_same = !is_new_failure && before.kind == kind && !now_pages;
-            // The advice changes with what is known, where the summary changes with every second.
-            let is_as_posted = is_same && before.event.advice == incident.event.advice;
+            // The summary is not compared, as it changes with every second.
+            let is_as_posted = is_same
+                && before.event.advice == incident.event.advice
+                && !incident.knows_more_than(&before);
             let has_new_names = before.event.remedy != incident.event.remedy;
             is_written = !is_same || now - before.last_written >= REMINDER;
             is_news = is_written || !is_as_posted || has_new_names;

@@ -10,6 +10,7 @@ use mountscope_core::input::observation::Observation;
 use mountscope_core::input::step::Ending;
 use mountscope_core::input::workload::PodState;
 use mountscope_core::output::Output;
+use nix::errno::Errno::EDOM;
 
 use crate::node::*;
 use crate::timers::under_nomad;
@@ -143,6 +144,22 @@ fn an_open_incident_is_posted_again_before_kubernetes_forgets_its_event() {
     node.pod(&[("v", "v")], |pod| pod.state = PodState::Started);
     node.bring_up_on_disk("ext4").expand("v", LARGER).succeed();
     assert_eq!((node.posts, node.wait(HOUR).posts), (1, 2));
+}
+
+#[test]
+fn an_event_from_before_a_busy_node_answered_is_posted_again_with_what_it_showed() {
+    let blank: fn(&mut Node) -> &mut Node =
+        |node| node.stage_with("v", |request| request.read_only = true).probe(DISK, "").fail();
+    let unexplained: fn(&mut Node) -> &mut Node =
+        |node| node.stage("v").fail_mount(DISK, EDOM).fail();
+    for attempt in [blank, unexplained] {
+        let mut node = Node::new();
+        node.register(&["d"]).pod(&[("v", "v")], |_| {}).unanswered = Some(Vec::new());
+        let without_facts = attempt(&mut node).wait(3).posts;
+        assert!(without_facts > 0);
+        assert_eq!(node.answer_all().posts, 2 * without_facts);
+        assert_eq!(attempt(&mut node).wait(3).posts, 2 * without_facts);
+    }
 }
 
 #[test]
