@@ -18,6 +18,7 @@ fn slot(process: u32) -> Option<&'static mut u32> {
     value(Some((&raw mut HINTS).cast::<u32>().wrapping_add((process % SLOTS) as usize)))
 }
 
+/// Nearly every slot is empty, so that is tested first. `opaque` keeps the compiler from merging the tests.
 #[inline(always)]
 pub fn may_be_followed(process: u32) -> bool {
     slot(process).is_some_and(|slot| *slot != NONE && (opaque(slot) == process || *slot == SEVERAL))

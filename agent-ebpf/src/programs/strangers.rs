@@ -35,9 +35,12 @@ pub fn is_known(socket: Address) -> bool {
 /// Runs `capture` unless that has said lately that the socket is not captured.
 #[inline(always)]
 pub fn unless_known(socket: Address, capture: impl FnOnce() -> bool) -> Option<()> {
-    let (slot, era) = (slot(socket)?, opaque(&ERA));
-    if (slot.address != socket.0 || slot.era != era) && !capture() {
-        *slot = Stranger { address: socket.0, era };
+    if !is_known(socket) {
+        // Read first, so that an era which begins meanwhile voids the answer.
+        let era = opaque(&ERA);
+        if !capture() {
+            *slot(socket)? = Stranger { address: socket.0, era };
+        }
     }
     Some(())
 }

@@ -68,7 +68,7 @@ impl Sequencer {
         self.queue.pop_front().inspect(|record| self.held_bytes -= weight(record))
     }
 
-    /// One write that blocks on a busy node makes the queue megabytes long.
+    /// One write that blocks on a busy node can make the queue megabytes long.
     pub fn sweep(&mut self) {
         self.queue.shrink_to(self.queue.len() * 2);
     }
