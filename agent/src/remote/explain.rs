@@ -211,8 +211,9 @@ impl Remote {
             }
         };
         let volume = scope.map(|_| &mut count as _);
-        let index =
-            self.whole_index(Wanted { driver: &driver, node, volume, ..Wanted::default() }).await?;
+        let index = self
+            .whole_index(Wanted { driver: Some(&driver), node, volume, ..Wanted::default() })
+            .await?;
         Ok(Fleet { verdicts, ..index.unwrap_or_default().fleet })
     }
 

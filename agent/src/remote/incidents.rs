@@ -77,8 +77,9 @@ impl Remote {
             Kind::is_open(&event.kind) && filter.allows(event.volume.as_ref(), &event.node)
         };
         let driver = |name: &str| filter.driver.as_ref().is_none_or(|wanted| wanted == name);
-        let Some(index) =
-            self.whole_index(Wanted { line: &line, driver: &driver, ..Wanted::default() }).await?
+        let Some(index) = self
+            .whole_index(Wanted { line: &line, driver: Some(&driver), ..Wanted::default() })
+            .await?
         else {
             let mut listing = self.posted_incidents(filter.namespace.as_deref()).await?;
             listing.lines.retain(|it| line(&it.event));

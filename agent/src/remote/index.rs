@@ -43,28 +43,19 @@ type TakeReport<'a> = &'a mut dyn FnMut(&str, &NodeReport);
 /// What a command takes from the snapshots.
 pub struct Wanted<'a> {
     pub line: &'a dyn Fn(&api::Event) -> bool,
-    /// The drivers that the fleet is to have.
-    pub driver: &'a dyn Fn(&str) -> bool,
+    /// The drivers that the fleet is to have. With `None` it has no nodes either.
+    pub driver: Option<&'a dyn Fn(&str) -> bool>,
     /// The node of which it is to have all drivers.
     pub node: Option<&'a str>,
     /// It gets each row, and whether its agent reports now.
     pub volume: Option<&'a mut dyn FnMut(api::VolumeStatus, bool)>,
     /// It gets the node and the report of each agent that reports now.
     pub report: Option<TakeReport<'a>>,
-    /// No node is to be in the fleet, so no report is unpacked.
-    pub only_lines: bool,
 }
 
 impl Default for Wanted<'_> {
     fn default() -> Self {
-        Self {
-            line: &|_| false,
-            driver: &|_| false,
-            node: None,
-            volume: None,
-            report: None,
-            only_lines: false,
-        }
+        Self { line: &|_| false, driver: None, node: None, volume: None, report: None }
     }
 }
 
@@ -96,15 +87,20 @@ impl Index {
         let name = object.name_any();
         let read = Snapshot::from_object(object).and_then(|snapshot| {
             let (node, is_fresh) = (&snapshot.head.node, snapshot.head.is_fresh());
-            let is_wanted = |driver: &str| wanted.node == Some(node) || (wanted.driver)(driver);
+            let is_wanted = |driver: &str| {
+                wanted.node == Some(node) || wanted.driver.is_some_and(|wants| wants(driver))
+            };
             let is_counted = |names: &Option<api::Volume>| {
                 is_fresh && names.as_ref().is_some_and(|names| is_wanted(&names.driver))
             };
             let mut has_wanted_driver = false;
-            if is_fresh && !node.is_empty() && !wanted.only_lines {
+            let is_agents = is_fresh && !node.is_empty();
+            if let Some(take) = wanted.report.as_mut().filter(|_| is_agents) {
+                take(node, &snapshot.read_report()?);
+            }
+            if is_agents && wanted.driver.is_some() {
                 let report = snapshot.read_report()?;
                 has_wanted_driver = report.drivers.keys().any(|driver| is_wanted(driver));
-                wanted.report.iter_mut().for_each(|take| take(node, &report));
                 self.fleet.add_node(node, report, is_wanted);
             }
             if has_wanted_driver || wanted.volume.is_some() {
@@ -282,7 +278,7 @@ impl Remote {
     ) -> Result<Option<Index>> {
         self.read_snapshots(
             &format!("{SELECTOR},{HAS_INCIDENTS}"),
-            Wanted { line: &wanted, only_lines: true, ..Wanted::default() },
+            Wanted { line: &wanted, ..Wanted::default() },
         )
         .await
     }

@@ -53,7 +53,10 @@ impl Remote {
                 Severity::Ok,
                 format!(
                     "Agents report from {}, and have no blind spot.",
-                    counted(index.fleet.nodes.len(), "node")
+                    counted(
+                        index.reporters(|head| head.is_fresh() && !head.node.is_empty()).len(),
+                        "node"
+                    )
                 ),
             ));
         }

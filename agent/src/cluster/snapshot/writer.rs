@@ -41,7 +41,7 @@ pub struct Writer {
     own_pod: Option<Object>,
     health: Arc<Health>,
     earlier: OnceCell<(Vec<api::Event>, NodeReport)>,
-    written: Mutex<Option<Snapshot>>,
+    written: Mutex<Option<(Snapshot, NodeReport)>>,
 }
 
 impl Writer {
@@ -130,8 +130,8 @@ impl Writer {
         else {
             anyhow::bail!("the engine does not answer");
         };
-        let last = written.as_ref().map(Snapshot::read_report).transpose()?;
-        if let Some(earlier) = last.as_ref().or(self.earlier.get().map(|(_, report)| report)) {
+        let last = written.as_ref().map(|(_, report)| report);
+        if let Some(earlier) = last.or(self.earlier.get().map(|(_, report)| report)) {
             report.continue_from(earlier);
         }
         let head = Head {
@@ -144,7 +144,7 @@ impl Writer {
         let snapshot = Snapshot::new(head, &lines, &volumes, &report)?;
         drop((lines, volumes));
         self.write(&snapshot).await?;
-        let snapshot = written.insert(snapshot);
+        let (snapshot, _) = written.insert((snapshot, report));
         Ok((snapshot.head.clone(), snapshot.packed.len()))
     }
 
@@ -182,7 +182,7 @@ impl Writer {
     pub async fn stop(&self) {
         let mark = async {
             let mut written = self.written.lock().await;
-            if let Some(snapshot) = written.as_mut() {
+            if let Some((snapshot, _)) = written.as_mut() {
                 snapshot.head.has_stopped = true;
                 let _ = self.write(snapshot).await;
             }
