@@ -10,6 +10,8 @@ use crate::words::{mentions, nearest};
 const MAX_REPLICAS: usize = 8;
 /// A sidecar renews its Lease every few seconds, by a clock that may be off.
 const CLOCK_SKEW: u64 = 10;
+/// A sidecar's attempts to become the leader are up to 11 s apart.
+const ELECTION: u64 = 15;
 
 /// A pod that has the sidecar for a job.
 #[derive(Clone, Debug)]
@@ -37,6 +39,8 @@ pub enum Leadership {
     NotKnown,
     NoLease,
     Held,
+    /// A sidecar has only just started. It waits out an old Lease, however long ago that expired.
+    Electing,
     /// With its namespace, and how many seconds ago.
     Expired(String, u64),
 }
@@ -193,9 +197,9 @@ impl View {
 
     /// The few that tell most, as each review is a request. A role that is not bound lacks any right,
     /// an outdated one most often the right to write, and a Lease that is held shows the rights to it.
-    pub fn telling_rights(&self, rights: Vec<Right>, details: &Details, now: u64) -> Vec<Right> {
+    pub fn telling_rights(&self, rights: &[Right], details: &Details, now: u64) -> Vec<Right> {
         let (mut to_lease, of_role): (Vec<_>, Vec<_>) =
-            rights.into_iter().partition(|right| !right.namespace.is_empty());
+            rights.iter().cloned().partition(|right| !right.namespace.is_empty());
         if self.leadership(details, now).1 == Leadership::Held {
             to_lease.clear();
         }
@@ -231,7 +235,7 @@ impl View {
         source: &str,
         now: u64,
     ) -> Deployment {
-        let (lease, leadership) = self.leadership(details, now);
+        let (lease, mut leadership) = self.leadership(details, now);
         let is_held = !matches!(leadership, Leadership::Expired(..));
         let holder = lease.filter(|_| is_held).map_or("", |lease| &lease.holder);
         let holds = |name: &str, pod: &ControllerPod| {
@@ -260,6 +264,15 @@ impl View {
             replicas.push(((!replica.leads, replica.broken().is_some(), !has_posted), replica));
         }
         replicas.sort_by_key(|(rank, _)| *rank);
+        let election = ELECTION.saturating_add(lease.map_or(0, |lease| lease.seconds));
+        let is_new = |Sidecar { container, elects_in, .. }: &Sidecar| {
+            elects_in.is_some() && now.saturating_sub(container.started) < election
+        };
+        if matches!(leadership, Leadership::Expired(..) | Leadership::NoLease)
+            && replicas.iter().any(|(_, replica)| is_new(&replica.sidecar))
+        {
+            leadership = Leadership::Electing;
+        }
         let pods = self.controller_pods(driver);
         let is_searched = self.is_whole(Table::Controllers);
         let has_trace = self.is_installed(driver) || !pods.is_empty() || lease.is_some();

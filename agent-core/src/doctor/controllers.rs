@@ -4,7 +4,7 @@ use super::{Installation, JobState, Line, Severity, classes_in_words};
 use crate::api;
 use crate::cause::Cause;
 use crate::causes::{self, STALLS, Subject, about};
-use crate::cluster::{Leadership, View};
+use crate::cluster::{Leadership, Replica, View};
 use crate::input::cluster::Job;
 use crate::words::{counted, listed};
 
@@ -16,7 +16,8 @@ pub(super) fn examine(
     lines: &mut Vec<Line>,
     passed: &mut Vec<String>,
 ) {
-    let (mut running, mut elsewhere, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut running, mut electing, mut elsewhere, mut unseen] = [const { Vec::new() }; 4];
+    let mut failing_replica = None;
     for JobState { job, details, log, .. } in
         installation.jobs.iter().filter(|state| state.driver == driver)
     {
@@ -29,7 +30,10 @@ pub(super) fn examine(
         let Some(diagnosis) =
             causes::diagnose(Subject::Stuck(&examined)).filter(|found| says_why(found.cause))
         else {
+            failing_replica =
+                failing_replica.or_else(|| task.deployment.replicas.iter().find_map(failing));
             match (task.replica(), &task.deployment.leadership) {
+                (Some(_), Leadership::Electing) => electing.push(*job),
                 (Some(_), _) => running.push(*job),
                 (None, _) if !task.deployment.is_searched => {}
                 (None, Leadership::Held) => elsewhere.push(*job),
@@ -68,6 +72,16 @@ pub(super) fn examine(
             if running.len() == 1 { "runs" } else { "run" }
         ));
     }
+    if !electing.is_empty() {
+        let summary = format!(
+            "Its controller has just started, with no leader yet for its {}.",
+            listed(electing)
+        );
+        let line =
+            Line::new("starting", Severity::NotChecked, summary).advising("Ask again in a minute.");
+        lines.push(Line { driver: driver.to_owned(), ..line });
+    }
+    lines.extend(failing_replica.map(|line| Line { driver: driver.to_owned(), ..line }));
     // A Lease outlasts its holder, so it does not show that a controller runs.
     for (jobs, state) in [(elsewhere, "has only just stopped"), (unseen, "is scaled down")] {
         if jobs.is_empty() {
@@ -82,6 +96,25 @@ pub(super) fn examine(
         lines.push(Line { driver: driver.to_owned(), ..line });
     }
     lines.extend(orphans(installation, view, driver));
+}
+
+/// One that crashes or lacks its image while another serves. A spare that has no node is common.
+fn failing(replica: &Replica) -> Option<Line> {
+    let container = replica.broken()?;
+    let trouble = container.trouble.as_ref()?;
+    if trouble.last_end.is_none() && !trouble.reason.contains("Image") {
+        return None;
+    }
+    let summary = format!(
+        "In its controller's pod {}, the container {}, with the image {}, {}. Another replica runs.",
+        replica.pod,
+        container.name,
+        container.image,
+        container.state()
+    );
+    let advice =
+        "If that pod is of a rollout, correct or undo the rollout before the old pod goes.";
+    Some(Line::new("replica", Severity::Warning, summary).advising(advice))
 }
 
 fn orphans(installation: &Installation, view: &View, driver: &str) -> Option<Line> {

@@ -61,8 +61,14 @@ pub(super) fn examine(
     }
     lines.append(&mut found);
     if let Some(nodes) = &installation.nodes {
-        lines.extend(unserved(installation, driver, nodes, &plugins));
-        let count = nodes.values().filter(|node| node.registered.contains(driver)).count();
+        let unserved = unserved(installation, driver, nodes, &plugins);
+        // kubelet still lists a plugin that crashes.
+        let down = BTreeSet::from_iter(unserved.iter().flat_map(|line| &line.nodes));
+        let is_served = |(name, node): &(&String, &Node)| {
+            node.registered.contains(driver) && !down.contains(name)
+        };
+        let count = nodes.iter().filter(is_served).count();
+        lines.extend(unserved);
         passed.extend(
             (count > 0).then(|| {
                 format!("It is registered on {count} of {}.", counted(nodes.len(), "node"))

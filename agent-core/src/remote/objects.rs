@@ -8,6 +8,7 @@ use super::name::Resource;
 use crate::api;
 use crate::cause::Kind;
 use crate::causes::Denial;
+use crate::doctor::Line;
 use crate::incidents::history::is_shared;
 use crate::input::cluster::ClusterView;
 use crate::input::workload::{self, PodState};
@@ -79,6 +80,9 @@ pub struct Other {
     pub state: String,
     /// That shows nothing wrong.
     pub is_well: bool,
+    /// The faults of a driver's controller, for which nothing has to wait.
+    #[serde(default)]
+    pub findings: Vec<Line>,
 }
 
 impl Other {

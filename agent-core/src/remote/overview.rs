@@ -8,6 +8,7 @@ use super::objects::Other;
 use super::{View, changes};
 use crate::api;
 use crate::cause::Kind;
+use crate::doctor::{Line, Severity};
 use crate::time::unix_seconds;
 use crate::words::{counted, listed, some_of};
 
@@ -37,6 +38,24 @@ fn unregistered(fleet: &Fleet, other: &Other) -> Option<String> {
     })
 }
 
+/// An incident with the same cause says as much, and names what waits.
+pub(super) fn findings(view: &View, other: &Other, incidents: &[api::Event]) -> Vec<api::Event> {
+    let is_new = |line: &&Line| incidents.iter().all(|event| event.cause != line.check);
+    let event = |line: &Line| api::Event {
+        schema: api::SCHEMA,
+        time: view.time.clone(),
+        kind: if line.severity == Severity::Error { Kind::Failed } else { Kind::Warning }
+            .to_string(),
+        cause: line.check.clone(),
+        summary: line.summary.clone(),
+        advice: line.advice.clone(),
+        remedy: line.remedy.clone(),
+        volume: Some(api::Volume { driver: other.driver.clone(), ..other.names() }),
+        ..api::Event::default()
+    };
+    other.findings.iter().filter(is_new).map(event).collect()
+}
+
 /// With no `incidents`, it is HEALTHY only if every node that bears on it reports, and each of its volumes is.
 pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::Event {
     let (fleet, now) = (&view.fleet, unix_seconds(&view.time).unwrap_or_default());
@@ -45,6 +64,11 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
         && if is_node { fleet.nodes.contains_key(&other.name) } else { fleet.silent == Some(0) };
     let open = BTreeSet::from_iter(incidents.iter().map(|event| &event.incident)).len();
     let mut sentences = Vec::from_iter(Some(other.state.clone()).filter(|state| !state.is_empty()));
+    if !other.findings.is_empty() {
+        let causes = BTreeSet::from_iter(other.findings.iter().map(|line| &line.check));
+        let count = counted(causes.len(), "fault");
+        sentences.push(format!("Its installation has {count}: {}.", listed(causes)));
+    }
     let unregistered = unregistered(fleet, other);
     sentences.extend(unregistered.clone());
     if other.resource != Resource::Snapshot {
@@ -72,6 +96,7 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
         && unregistered.is_none()
         && fleet.verdicts.keys().eq([&Kind::Healthy.to_string()]);
     let kind = match open {
+        _ if !other.findings.is_empty() => Kind::Overview,
         0 if is_well => Kind::Healthy,
         0 => Kind::Unknown,
         _ => Kind::Overview,

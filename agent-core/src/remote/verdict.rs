@@ -31,6 +31,7 @@ impl<'a> Judge<'a> {
         if let Some(other) = &objects.other {
             let is_needed = events.is_empty() || other.resource != Resource::Snapshot;
             events.splice(..0, is_needed.then(|| overview::of(self.view, other, &self.open)));
+            events.extend(overview::findings(self.view, other, &self.open));
             return events;
         }
         events.splice(
@@ -113,7 +114,8 @@ impl<'a> Judge<'a> {
 
     fn of_unexplained(&mut self, pod: &Pod) -> api::Event {
         let objects = &self.view.objects;
-        let finding = if pod.claims.is_empty() && pod.summary.volumes().is_empty() {
+        let has_no_volume = pod.claims.is_empty() && pod.summary.volumes().is_empty();
+        let finding = if has_no_volume {
             "It has no claim and no CSI volume"
         } else if objects.is_volume {
             "mountscope has reported no open incident for this volume, but the pod may have others"
@@ -130,7 +132,14 @@ impl<'a> Judge<'a> {
                 (summary.trim_end_matches('.'), self.last_warning(namespace, uid));
             summary = format!("{start}. The claim {name} is not bound to a PV.{warning}");
         }
-        self.unknown(pod.names(), &pod.node, summary)
+        let mut event = self.unknown(pod.names(), &pod.node, summary);
+        if !has_no_volume && pod.phase == "Pending" {
+            event.advice =
+                "A wait is reported only once it has lasted a while. `mountscope doctor` \
+                            checks the drivers now."
+                    .to_owned();
+        }
+        event
     }
 
     /// Only a note in the log of an agent that is ready shows that the mount was checked.
@@ -177,7 +186,7 @@ impl<'a> Judge<'a> {
 
     fn of_unused(&mut self, claim: &Claim) -> api::Event {
         let Claim { namespace, name, uid, pv, phase, .. } = claim.clone();
-        let wait = match pv.is_empty() {
+        let wait = match pv.is_empty() && phase == "Pending" {
             true => " It waits for a PV, or for its first pod if its class says so.",
             false => "",
         };

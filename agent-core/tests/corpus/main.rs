@@ -1,6 +1,7 @@
 //! Recordings of the scenarios on a real kernel, cluster and Nomad, and what each must report.
 //! A recording is never made again, as it stands for those that users have stored.
 
+mod installations;
 mod signals;
 mod table;
 mod views;

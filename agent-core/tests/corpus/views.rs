@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use mountscope_core::api::{Event, Volume};
-use mountscope_core::doctor::{self, Severity};
+use mountscope_core::doctor::{Line, Severity};
 use mountscope_core::remote::context::bring_up_to_date;
 use mountscope_core::remote::name::Resource;
 use mountscope_core::remote::objects::{Objects, Other};
@@ -52,7 +52,7 @@ fn incident(view: &View, kind: &str, operation: &str, reason: &str) -> Event {
 }
 
 /// Each file with that ending whose name has a dash, with what comes before that.
-fn labelled(ending: &str) -> Vec<(String, String)> {
+pub fn labelled(ending: &str) -> Vec<(String, String)> {
     let labelled = |path: PathBuf| {
         let (label, _) = path.file_name()?.to_str()?.strip_suffix(ending)?.split_once('-')?;
         Some((label.to_owned(), std::fs::read_to_string(&path).unwrap()))
@@ -76,36 +76,6 @@ fn each_view_gives_the_cause_in_its_name_with_a_remedy() {
         );
         assert!(events.iter().all(|event| event.kind != "healthy"), "{cause}: {events:#?}");
     }
-}
-
-#[test]
-fn each_installation_has_the_error_in_its_name_and_no_other_finding() {
-    let healthy =
-        std::fs::read_to_string(format!("{CORPUS}/cluster/healthy.installation")).unwrap();
-    let installations = labelled(".installation");
-    assert!(installations.len() >= 7);
-    for (cause, text) in installations.into_iter().chain([(String::new(), healthy)]) {
-        let lines = doctor::examine(&serde_json::from_str(&text).unwrap());
-        let findings = lines.iter().filter(|line| line.severity <= Severity::Warning);
-        assert_eq!(String::from_iter(findings.map(|line| &*line.check)), cause);
-    }
-}
-
-#[test]
-fn a_lease_that_outlasts_its_controller_is_not_ok() {
-    let text = std::fs::read_to_string(format!("{CORPUS}/cluster/healthy.installation")).unwrap();
-    let mut installation: serde_json::Value = serde_json::from_str(&text).unwrap();
-    let rows = installation["slice"]["rows"].as_array_mut().unwrap();
-    rows.retain(|row| row.get("controller").is_none());
-    let lines = doctor::examine(&serde_json::from_value(installation.clone()).unwrap());
-    let line = lines.iter().find(|line| line.summary.contains("provisioner")).unwrap();
-    assert!(line.severity == Severity::NotChecked, "{}", line.summary);
-
-    // Someone who may not list pods has not found that there is none.
-    let rows = installation["slice"]["rows"].as_array_mut().unwrap();
-    rows.retain(|row| row["listed"] != "controllers");
-    let lines = doctor::examine(&serde_json::from_value(installation).unwrap());
-    assert!(lines.iter().all(|line| !line.summary.contains("No pod")), "{lines:#?}");
 }
 
 #[test]
@@ -258,7 +228,8 @@ fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left() {
         (Resource::Node, "worker-1", ""),
     ] {
         let [namespace, name, own, state] = ["", name, driver_of_it, ""].map(String::from);
-        let other = Other { resource, namespace, name, driver: own, state, is_well: true };
+        let (is_well, findings) = (true, Vec::new());
+        let other = Other { resource, namespace, name, driver: own, state, is_well, findings };
         view.objects = Objects { other: Some(other), ..Objects::default() };
         let mut asked = (question.clone(), view.clone());
         assert_eq!(kinds(&asked), ["healthy"], "{resource:?}");
@@ -266,4 +237,40 @@ fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left() {
         report.drivers.get_mut(driver).unwrap().is_registered = false;
         assert_unknown(&asked, &["not registered"]);
     }
+}
+
+#[test]
+fn a_fault_of_a_drivers_controller_is_shown_with_its_remedy_unless_an_incident_has_it() {
+    let (question, mut view) = load("failing_pod");
+    let incident = explain(&view, &question).events.remove(0);
+    let name = incident.volume.as_ref().unwrap().driver.clone();
+    let found =
+        |check| Line { remedy: incident.remedy.clone(), ..Line::new(check, Severity::Error, "") };
+    let findings = vec![found("controller_down"), found(&incident.cause)];
+    let (resource, driver, [namespace, state]) =
+        (Resource::Driver, name.clone(), Default::default());
+    let other = Other { resource, namespace, name, driver, state, is_well: false, findings };
+    view.objects = Objects { other: Some(other), ..Objects::default() };
+    let events = explain(&view, &question).events;
+    let shown = Vec::from_iter(events.iter().map(|event| (&*event.kind, &*event.cause)));
+    assert_eq!(
+        shown,
+        [("overview", ""), ("failed", &*incident.cause), ("failed", "controller_down")]
+    );
+    assert_eq!(events[2].remedy, incident.remedy);
+}
+
+#[test]
+fn only_a_pending_claim_is_said_to_wait_for_a_pv() {
+    let (question, mut view) = load("unused_claim");
+    assert_unknown(&(question.clone(), view.clone()), &["waits for a PV"]);
+    view.objects.claims[0].phase = "Terminating".into();
+    assert!(!explain(&view, &question).events[0].summary.contains("waits"));
+}
+
+#[test]
+fn a_pod_whose_wait_is_no_incident_yet_is_pointed_to_doctor() {
+    let (question, mut view) = load("failing_pod");
+    (view.lines, view.slice) = Default::default();
+    assert!(explain(&view, &question).events[0].advice.contains("mountscope doctor"));
 }

@@ -156,10 +156,6 @@ impl Fetcher {
             details.leases = readable(leases, "Leases", &mut unread)?;
             details.kubernetes = self.minor_version().await?;
         }
-        let denied = self.denied.get(&wanted.rights, self.review(&wanted.rights)).await;
-        details.denied =
-            readable(denied, "the sidecar's rights (SubjectAccessReviews)", &mut unread)?
-                .unwrap_or_default();
         for pv in &wanted.placements_of {
             details.placements.extend(
                 readable(self.placement(pv).await, "PVs and nodes", &mut unread)?.flatten(),
@@ -178,7 +174,17 @@ impl Fetcher {
                 }));
             }
         }
-        Ok(Details { unread, ..details })
+        details.unread = unread;
+        self.review(&wanted.rights, &mut details).await?;
+        Ok(details)
+    }
+
+    /// Puts those that are denied into `details`.
+    pub async fn review(&self, rights: &[Right], details: &mut Details) -> Result<()> {
+        const WHAT: &str = "the sidecar's rights (SubjectAccessReviews)";
+        let denied = self.denied.get(&rights.to_vec(), self.denied_of(rights)).await;
+        details.denied = readable(denied, WHAT, &mut details.unread)?.unwrap_or_default();
+        Ok(())
     }
 
     async fn pv(&self, name: &str) -> Result<(api::Volume, Option<Object>, bool)> {
@@ -263,14 +269,14 @@ impl Fetcher {
             let Some(leases) = found.get_mut(&lease.name_any()) else { return };
             let (namespace, spec) =
                 (lease.namespace().unwrap_or_default(), lease.spec.unwrap_or_default());
-            let renewed = spec.renew_time.map(|time| {
-                time.0.as_second() + i64::from(spec.lease_duration_seconds.unwrap_or_default())
-            });
+            let seconds = u64::from(spec.lease_duration_seconds.unwrap_or_default().unsigned_abs());
+            let renewed = spec.renew_time.and_then(|time| u64::try_from(time.0.as_second()).ok());
             let holder = clip(&spec.holder_identity.unwrap_or_default(), MAX_NAME_BYTES);
             leases.extend((leases.len() < MAX_LEASES).then(|| Lease {
                 namespace,
                 holder,
-                expires: renewed.and_then(|at| at.try_into().ok()),
+                expires: renewed.map(|at| at + seconds),
+                seconds,
             }));
         };
         self.kubernetes.list(self.kubernetes.api(None), fields, take).await?;
@@ -289,8 +295,8 @@ impl Fetcher {
         self.version.get(&(), ask).await
     }
 
-    /// Those that are denied. A review changes nothing.
-    async fn review(&self, rights: &[Right]) -> Result<Vec<Right>> {
+    /// A review changes nothing.
+    async fn denied_of(&self, rights: &[Right]) -> Result<Vec<Right>> {
         let (api, mut denied) =
             (Api::<SubjectAccessReview>::all(self.kubernetes.client.clone()), Vec::new());
         for right in rights {

@@ -273,7 +273,7 @@ impl Remote {
 
         let mut found = explain(&view, question);
         if found.events.is_empty() && found.candidates.is_empty() {
-            found.candidates = self.candidates(namespace).await?;
+            found.candidates = self.candidates(name, namespace).await?;
         }
         found.recordings =
             found.events.iter().filter_map(|event| recordings.remove(&event.incident)).collect();

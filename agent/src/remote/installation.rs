@@ -265,23 +265,28 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    /// Unless `is_thorough`, it reads no log, and reviews few rights.
+    /// Only that, in a number of requests that does not grow with the nodes.
+    pub async fn controller_of(mut self, driver: &str) -> Result<Installation> {
+        self.found.get_mut().only_driver = Some(driver.to_owned());
+        self.pods_by_namespace().await?;
+        Ok(Installation { plugins: Vec::new(), ..self.jobs(false).await? })
+    }
+
+    /// Unless `is_thorough`, it reads no log, and reviews a sidecar's rights only if a telling one is denied.
     async fn jobs(self, is_thorough: bool) -> Result<Installation> {
         let (mut found, remote) = (self.found.into_inner(), self.remote);
         let (view, fetcher, now) = (&found.slice.view(), &self.fetcher, found.slice.time);
         let ask = async |(driver, job): (String, _)| {
             let mut wanted = view.wanted_for_job(&driver, job);
+            let rights = std::mem::take(&mut wanted.rights);
+            let mut details = fetcher.details(&wanted).await?;
             if !is_thorough {
-                let rights = std::mem::take(&mut wanted.rights);
-                let details = fetcher.details(&wanted).await?;
-                wanted.rights = view.telling_rights(rights, &details, now);
+                fetcher.review(&view.telling_rights(&rights, &details, now), &mut details).await?;
             }
-            anyhow::Ok(JobState {
-                details: fetcher.details(&wanted).await?,
-                driver,
-                job,
-                log: Vec::new(),
-            })
+            if is_thorough || !details.denied.is_empty() {
+                fetcher.review(&rights, &mut details).await?;
+            }
+            anyhow::Ok(JobState { details, driver, job, log: Vec::new() })
         };
         found.jobs =
             stream::iter(found.promised_jobs()).map(ask).buffered(AT_ONCE).try_collect().await?;
@@ -357,22 +362,9 @@ impl Remote {
         Ok((Installation { reports, ..fetch.jobs(true).await? }, index))
     }
 
-    /// Only the controller of the driver that `choose` finds among the drivers and classes, in a
-    /// number of requests that does not grow with the nodes.
-    pub(super) async fn controllers_of(
-        &self,
-        choose: impl FnOnce(&Installation) -> Option<String>,
-    ) -> Result<Installation> {
-        let mut fetch = self.fetch(None);
+    pub(super) async fn drivers_and_classes(&self) -> Result<Fetch<'_>> {
+        let fetch = self.fetch(None);
         fetch.drivers().await?;
-        let found = fetch.found.get_mut();
-        found.only_driver = choose(found);
-        if found.only_driver.is_none() {
-            return Ok(fetch.found.into_inner());
-        }
-        fetch.pods_by_namespace().await?;
-        let mut found = fetch.jobs(false).await?;
-        found.plugins.clear();
-        Ok(found)
+        Ok(fetch)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
 use kube::{Api, ResourceExt};
 use mountscope_core::causes::Denial;
 use mountscope_core::input::workload;
@@ -93,7 +94,10 @@ fn crashes(pod: &Pod) -> Vec<Denial> {
 }
 
 fn reduce_claim(claim: &Claim) -> objects::Claim {
-    let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
+    let phase = match claim.metadata.deletion_timestamp {
+        Some(_) => Some("Terminating"),
+        None => claim.status.as_ref().and_then(|status| status.phase.as_deref()),
+    };
     objects::Claim {
         namespace: claim.namespace().unwrap_or_default(),
         name: claim.name_any(),
@@ -244,16 +248,31 @@ impl Remote {
         }
     }
 
-    /// The namespace's pods that have volumes, for a user who has mistyped one.
-    pub(super) async fn candidates(&self, namespace: &str) -> Result<Vec<String>> {
+    /// For a user who has mistyped one: the drivers, the classes, or else the namespace's pods that have volumes.
+    pub(super) async fn candidates(&self, name: &Name, namespace: &str) -> Result<Vec<String>> {
         const MAX_CANDIDATES: usize = 20;
-        let mut names = Vec::new();
-        let take = |pod: Pod| {
-            if names.len() < MAX_CANDIDATES && node::volumes_of(&pod) != Default::default() {
-                names.push(format!("{namespace}/{}", pod.name_any()));
-            }
+        let (kubernetes, mut names) = (&self.kubernetes, Vec::new());
+        let mut add = |prefix: &str, name: String| {
+            names.extend((names.len() < MAX_CANDIDATES).then(|| format!("{prefix}/{name}")))
         };
-        if_allowed(self.kubernetes.list(self.kubernetes.api(Some(namespace)), "", take).await)?;
+        if_allowed(match name.resource {
+            Some(Resource::Driver) => {
+                let take = |driver: CSIDriver| add("driver", driver.name_any());
+                kubernetes.list(Api::all(kubernetes.client.clone()), "", take).await
+            }
+            Some(Resource::Class) => {
+                let take = |class: StorageClass| add("sc", class.name_any());
+                kubernetes.list(Api::all(kubernetes.client.clone()), "", take).await
+            }
+            _ => {
+                let take = |pod: Pod| {
+                    if node::volumes_of(&pod) != Default::default() {
+                        add(namespace, pod.name_any());
+                    }
+                };
+                kubernetes.list(kubernetes.api(Some(namespace)), "", take).await
+            }
+        })?;
         Ok(names)
     }
 }

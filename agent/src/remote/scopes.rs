@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::Selector;
+use mountscope_core::cause::Cause;
 use mountscope_core::doctor::{self, Installation, Severity};
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
 use mountscope_core::remote::objects::{Objects, Other};
@@ -24,20 +25,22 @@ use crate::cluster::node::is_ready;
 use crate::cluster::reduce::{self, Row};
 
 fn whole(resource: Resource, name: &str, state: String, is_well: bool) -> Other {
-    let (namespace, driver) = Default::default();
-    Other { resource, namespace, name: name.to_owned(), driver, state, is_well }
+    let (namespace, driver, findings) = Default::default();
+    Other { resource, namespace, name: name.to_owned(), driver, state, is_well, findings }
 }
 
-/// What `doctor` finds of it, and whether all is well. `None` if there is no such driver.
-fn state_of_controller(installation: &Installation) -> Option<(String, bool)> {
+/// With what `doctor` finds of the driver's controller. `None` if there is no such driver.
+fn with_controller(resource: Resource, name: &str, installation: Installation) -> Option<Other> {
     if installation.driver_names().is_empty() && installation.unread.is_empty() {
         return None;
     }
-    let mut lines = doctor::examine(installation);
+    let mut lines = doctor::examine(&installation);
     lines.retain(|line| line.check != "logs");
     let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
-    let state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary));
-    Some((state.join(" "), is_well))
+    let findings = lines.extract_if(.., |line| line.check.parse::<Cause>().is_ok()).collect();
+    let state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary)).join(" ");
+    let driver = installation.only_driver?;
+    Some(Other { driver, findings, ..whole(resource, name, state, is_well) })
 }
 
 impl Remote {
@@ -118,39 +121,35 @@ impl Remote {
     }
 
     async fn of_driver(&self, name: &str) -> Result<Objects> {
-        let installation = self.controllers_of(|_| Some(name.to_owned())).await?;
-        let state = state_of_controller(&installation);
-        let other = state.map(|(state, is_well)| Other {
-            driver: name.to_owned(),
-            ..whole(Resource::Driver, name, state, is_well)
-        });
+        let installation = self.drivers_and_classes().await?.controller_of(name).await?;
+        let other = with_controller(Resource::Driver, name, installation);
         Ok(Objects { other, ..Objects::default() })
     }
 
     async fn of_class(&self, name: &str) -> Result<Objects> {
-        let mut installation = self.controllers_of(|all| all.provisioner_of(name)).await?;
-        if installation.only_driver.is_none() {
+        let fetch = self.drivers_and_classes().await?;
+        let listed = fetch.found.borrow().provisioner_of(name);
+        let driver = match listed {
+            Some(driver) => driver,
             // The user may be allowed to read it, though not to list all.
-            let Some(class) = self.kubernetes.get::<StorageClass>(name).await? else {
-                return Ok(Objects::default());
-            };
-            installation = self.controllers_of(|_| Some(class.provisioner)).await?;
-        }
-        let found = state_of_controller(&installation);
-        let driver = installation.only_driver.unwrap_or_default();
-        let other = match found {
-            Some((state, is_well)) => {
-                let state =
-                    format!("The class's driver is {driver}. {state}").trim_end().to_owned();
-                Other { driver, ..whole(Resource::Class, name, state, is_well) }
-            }
-            None => whole(
-                Resource::Class,
-                name,
-                format!("Its provisioner {driver} is no CSI driver."),
-                false,
-            ),
+            None => match self.kubernetes.get::<StorageClass>(name).await? {
+                Some(class) => class.provisioner,
+                None => return Ok(Objects::default()),
+            },
         };
+        let other =
+            match with_controller(Resource::Class, name, fetch.controller_of(&driver).await?) {
+                Some(other) => {
+                    let state = format!("The class's driver is {driver}. {}", other.state);
+                    Other { state: state.trim_end().to_owned(), ..other }
+                }
+                None => whole(
+                    Resource::Class,
+                    name,
+                    format!("Its provisioner {driver} is no CSI driver."),
+                    false,
+                ),
+            };
         Ok(Objects { other: Some(other), ..Objects::default() })
     }
 

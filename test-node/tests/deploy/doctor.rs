@@ -52,6 +52,12 @@ pub fn a_healthy_cluster_gets_a_few_lines(rig: &Playground) -> Result<()> {
         .map(|file| format!("--save-view={}", file.display()));
     let text = rig.admin.run(&format!("mountscope doctor {}", save.unwrap_or_default()))?;
     ensure!(text.lines().count() <= 12 && text.contains("registered on 2 of 2 nodes"), "{text}");
+    for (mistyped, known) in
+        [("driver/disc", format!("driver/{DRIVER}")), ("sc/disc", "sc/".into())]
+    {
+        let explain = format!("mountscope explain {mistyped} 2>&1; echo exit $?");
+        rig.admin.expect(&explain, &[&format!("include: {known}"), "exit 1"])?;
+    }
     let viewer = Laptop::with_role(&rig.cluster, "viewer", "view", None)?;
     viewer.expect(
         "mountscope doctor; echo exit $?",

@@ -109,7 +109,7 @@ fn finding(case: &Case, fault: &Step, option: Option<&str>, said: Option<String>
         remedy![
             (case.orchestrator().change_mount_options)(&format!(
                 "correct or remove {}",
-                option.unwrap_or("it")
+                option.map_or("that option".to_owned(), |name| format!("the option {name}"))
             )),
             inspect(
                 "Correct it where new volumes get it too, such as the StorageClass. If it is not \

@@ -1,4 +1,5 @@
 //! The sidecar runs and waits to be elected, but its Lease has expired or was never made, so no replica does the work.
+//! A sidecar that has just started is first given the time that an election takes.
 //!
 //! - **Confirm:** `kubectl -n NAMESPACE get leases`.
 //! - **Fix:** Read the sidecar's log. Usually it cannot reach the API server or its plugin, or it hangs and needs a restart.

@@ -29,7 +29,7 @@ fn summary(stuck: &Examined, task: &Task, account: &str, rights: &[String]) -> S
         "The {} sidecar of {} may not {}, as the ServiceAccount {}. {} {}",
         task.sidecar_name(),
         task.driver,
-        listed(rights),
+        rights.join(", nor "),
         account.replace(':', "/"),
         stuck.describe(task),
         task.place()
@@ -43,7 +43,7 @@ fn grant(right: &Right, verbs: &[&str]) -> Change {
             .map(|(text, or)| argument(text, or));
     let (verbs, namespace) =
         (argument(&verbs.join(","), "VERBS"), argument(&right.namespace, "DRIVER_NAMESPACE"));
-    change(format!("Or grant just the right to {}.", right.resource)).run(match right.namespace.is_empty() {
+    change(format!("Otherwise, grant only what it lacks for {}.", right.resource)).run(match right.namespace.is_empty() {
         true => sh!("kubectl create clusterrole {} --verb={} --resource={} && kubectl create clusterrolebinding {} --clusterrole={} --serviceaccount={}", name, verbs, resource, name, name, account),
         false => sh!("kubectl -n {} create role {} --verb=create,{} --resource={} && kubectl -n {} create rolebinding {} --role={} --serviceaccount={}", namespace, name, verbs, resource, namespace, name, name, account),
     })
@@ -68,7 +68,7 @@ fn denied_by_review(stuck: &Examined) -> Option<Finding> {
         .map(|(resource, (_, verbs))| format!("{} {resource}", verbs.join(" or ")))
         .collect();
     let steps = by_resource.values().fold(
-        change(format!("{APPLY} If that is done, stop here.")).into(),
+        change(format!("{APPLY} If you can do that, stop here.")).into(),
         |steps: Remedy, (right, verbs)| steps.then(grant(right, verbs)),
     );
     let logged =

@@ -12,7 +12,7 @@ pub const CAUSE: Definition =
 fn volumes_outlive_driver(&Departure { driver, node, away }: &Departure) -> Option<Finding> {
     Some(Finding::confirmed(
         format!(
-            "The plugin of {driver} stopped running on {node} {} ago, but this volume is still \
+            "The plugin of {driver} has not run on {node} for {}, but this volume is still \
              mounted there. Nothing can unmount it.",
             format_duration(away)
         ),

@@ -58,6 +58,8 @@ pub struct Container {
     pub name: String,
     pub image: String,
     pub restarts: u32,
+    /// When its current run began, or 0.
+    pub started: u64,
     /// `None` while it runs.
     pub trouble: Option<Trouble>,
 }

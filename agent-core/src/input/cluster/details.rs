@@ -90,6 +90,8 @@ pub struct Lease {
     pub holder: String,
     /// Unless it is renewed before.
     pub expires: Option<u64>,
+    /// How long a renewal lasts.
+    pub seconds: u64,
 }
 
 /// One that a ServiceAccount needs.

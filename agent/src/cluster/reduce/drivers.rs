@@ -136,6 +136,7 @@ fn container(pod: &core::Pod, container: &core::Container) -> Container {
         name: container.name.clone(),
         image: short(container.image.as_deref().unwrap_or_default()),
         restarts: status.map_or(0, |status| status.restart_count.unsigned_abs()),
+        started: state.running.and_then(|running| running.started_at).as_ref().map_or(0, seconds),
         trouble,
     }
 }
