@@ -7,6 +7,7 @@ use test_node::kubelet::{Volume, stage_failure_event};
 use test_node::node::{Driver, DriverSpec, Node};
 use test_node::plugin::Lookup;
 use textwrap::core::display_width;
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 /// Two of these and the rule between them fit in 80 columns.
 const COLUMN: usize = 37;
@@ -54,7 +55,11 @@ fn compare(agent: &mut Agent, driver: &Driver, volume: &Volume, cause: &str) -> 
 }
 
 fn print_row(left: &str, right: &str) {
-    let [left, right] = [left, right].map(|text| textwrap::wrap(text, COLUMN));
+    // A path is broken only if it is longer than a line.
+    let options = Options::new(COLUMN)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation);
+    let [left, right] = [left, right].map(|text| textwrap::wrap(text, &options));
     for index in 0..left.len().max(right.len()) {
         let [left, right] = [&left, &right].map(|cell| cell.get(index).map_or("", AsRef::as_ref));
         let padding = " ".repeat(COLUMN.saturating_sub(display_width(left)));
