@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api;
 use crate::calls::plugins::Plugins;
-use crate::paths::file_name;
 use crate::time::Moment;
 use crate::words::Text;
 
@@ -120,12 +119,8 @@ impl Drivers {
     /// Since when nothing could unmount the driver's volumes.
     pub fn away_since(&self, name: &str, plugins: &Plugins) -> Option<Moment> {
         let listed = self.listed?;
-        // The return of a plugin that was killed is seen only if its socket has the usual name.
-        let shows_return = plugins
-            .of_driver(name)
-            .is_some_and(|plugin| file_name(&plugin.socket).starts_with("csi"));
         match self.by_name.get(name) {
-            Some(Driver { is_registered: true, left, .. }) => left.filter(|_| shows_return),
+            Some(Driver { is_registered: true, left, .. }) => *left,
             driver => driver
                 .and_then(|driver| driver.left)
                 .or((!plugins.is_running(name)).then_some(listed)),

@@ -10,6 +10,8 @@ use mountscope_core::input::observation::Observation;
 use mountscope_core::input::step::Ending;
 use mountscope_core::input::workload::PodState;
 use mountscope_core::output::Output;
+use mountscope_core::remote::context::bring_up_to_date;
+use mountscope_core::time::unix_seconds;
 use nix::errno::Errno::EDOM;
 
 use crate::node::*;
@@ -228,4 +230,17 @@ fn a_format_is_saved_with_its_volume_as_it_begins_and_when_the_agent_is_stopped(
     let saved = node.engine.outputs();
     let is_whole = |entry: &Entry| matches!(entry, Entry::Formatted { .. }) && volume(entry) == "v";
     assert!(matches!(&saved[..], [Output::Journal(entry)] if is_whole(entry)));
+}
+
+#[test]
+fn a_killed_plugin_is_away_for_as_long_as_it_is_now_though_kubelet_lists_it() {
+    let mut node = Node::new();
+    let is_registered = |node: &Node| node.engine.node_report().drivers["d"].is_registered;
+    assert!(is_registered(node.register(&["d"]).bring_up()));
+    node.see(Observation::PluginExited { process: PLUGIN.id, ending: Ending::Exited(137) });
+    assert!(!is_registered(&node));
+    let mut event = node.wait(40).gives(Cause::VolumesOutliveDriver).clone();
+    let later = unix_seconds(&event.since).unwrap() + 600;
+    bring_up_to_date(&mut event, later);
+    assert!(event.summary.contains("for 10 min"), "{}", event.summary);
 }

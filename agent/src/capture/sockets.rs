@@ -243,6 +243,8 @@ impl Sockets {
         let plugin = sink.fronts.remove(&process).unwrap_or(process);
         if self.served(plugin).next().is_some() {
             sink.observe(at, Observation::PluginExited { process: plugin, ending }, None);
+            // kubelet need not call a plugin that comes back, so its new socket is looked for.
+            sink.order(Order::Rescan);
         }
         for socket in self.by_id.values_mut() {
             if socket.server.take_if(|server| [process, plugin].contains(&server.id)).is_some() {

@@ -10,8 +10,6 @@ use crate::lab::http::items;
 use crate::lab::image::{IMAGE, PLUGIN};
 use crate::node::{KUBELET_ROOT, SHARED};
 
-const SOCKET: &str = "/csi/csi.sock";
-
 #[derive(Clone)]
 pub enum Registration {
     Works,
@@ -29,6 +27,7 @@ pub struct CsiDriver {
     pub node: &'static str,
     pub namespace: &'static str,
     pub registration: Registration,
+    pub socket_name: &'static str,
     /// The folders, relative to kubelet's root, that the plugin's container mounts.
     pub kubelet_folders: Vec<&'static str>,
     /// It may change the plugin's container.
@@ -43,6 +42,7 @@ impl CsiDriver {
             node: NODE,
             namespace: "kube-system",
             registration: Registration::Works,
+            socket_name: "csi.sock",
             kubelet_folders: vec![""],
             adjust: |_| {},
         }
@@ -54,7 +54,7 @@ impl CsiDriver {
 
     /// As the node sees it.
     pub fn socket(&self) -> String {
-        format!("{KUBELET_ROOT}/plugins/{}/csi.sock", self.name)
+        format!("{KUBELET_ROOT}/plugins/{}/{}", self.name, self.socket_name)
     }
 
     /// Declares the driver and runs it.
@@ -135,7 +135,8 @@ impl CsiDriver {
             plugin_mounts.push(mount(path, path, "DirectoryOrCreate", "Bidirectional"));
         }
 
-        let mut command = vec![PLUGIN, "plugin", &self.name, SOCKET, "--controller"];
+        let socket = format!("/csi/{}", self.socket_name);
+        let mut command = vec![PLUGIN, "plugin", &self.name, &socket, "--controller"];
         if let Registration::Refused(text) = &self.registration {
             command.extend(["--node-info-error", text]);
         }
@@ -151,7 +152,7 @@ impl CsiDriver {
             containers.push(json!({
                 "name": "registrar",
                 "image": IMAGE,
-                "command": [PLUGIN, "registrar", SOCKET, self.socket(), "/registration"],
+                "command": [PLUGIN, "registrar", socket, self.socket(), "/registration"],
                 "volumeMounts": [usr, sockets, registry, binary],
             }));
         }

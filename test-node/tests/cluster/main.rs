@@ -48,6 +48,7 @@ fn each_fault_gets_its_cause_and_resolves() -> Result<()> {
                 &founding::spectrum_scale_driver_not_on_the_node,
                 &registration::a_socket_that_was_never_registered,
                 &registration::a_registration_that_kubelet_refused,
+                &registration::a_killed_plugin_is_missed_and_seen_to_return_whatever_its_socket_is_called,
                 &attachments::an_attachment_that_is_never_answered,
                 &attachments::an_attachment_with_an_error,
                 &attachments::a_volume_held_by_another_node,

@@ -1,8 +1,11 @@
 //! The ways in which a driver fails to be registered.
 
+use std::fs;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 use test_node::cluster::{CsiDriver, NODE, Registration};
 use test_node::lab::eventually;
 use test_node::wait;
@@ -46,6 +49,30 @@ pub fn a_registration_that_kubelet_refused(rig: &Rig) -> Result<()> {
     let node = &rig.cluster.lab.node;
     eventually::holds("kubelet's refusal", || Ok(node.read_log("kubelet")?.contains(complaint)))?;
     blame_and_mend(rig, "refused", &broken, complaint)
+}
+
+/// Its registrar lives on, so kubelet never stops listing it.
+pub fn a_killed_plugin_is_missed_and_seen_to_return_whatever_its_socket_is_called(
+    rig: &Rig,
+) -> Result<()> {
+    let adjust = |container: &mut Value| {
+        let script = r#""$@" & until [ -e /csi/down ]; do sleep 0.2; done; kill -9 $!
+            while [ -e /csi/down ]; do sleep 0.2; done; exec "$@""#;
+        container["args"] = container["command"].take();
+        container["command"] = json!(["/busybox/sh", "-c", script, "sh"]);
+    };
+    let driver =
+        CsiDriver { socket_name: "endpoint", adjust, ..CsiDriver::new("killed.example.org") };
+    let driver = driver.install(&rig.cluster)?;
+    let (claim, pod) = rig.sound_workload("killed", &driver.name)?;
+    rig.cluster.await_running(&pod)?;
+
+    let down = Path::new(&driver.socket()).with_file_name("down");
+    fs::write(&down, "")?;
+    let incident = rig.expect_on_pod(&pod, &claim, "warning", "volumes_outlive_driver")?;
+    driver.await_registered(&rig.cluster, true)?;
+    fs::remove_file(down)?;
+    incident.expect_resolved()
 }
 
 fn blame_and_mend(rig: &Rig, namespace: &str, broken: &CsiDriver, culprit: &str) -> Result<()> {
