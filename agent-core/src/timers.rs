@@ -39,6 +39,10 @@ impl<Key: Ord + Clone> Timers<Key> {
         self.by_key.contains_key(key)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.by_key.keys()
+    }
+
     pub fn next(&self) -> Option<Moment> {
         self.by_time.first().map(|(at, _)| *at)
     }

@@ -44,9 +44,14 @@ pub fn mentions(text: &str, word: &str) -> bool {
         })
 }
 
+/// In typing errors.
+pub fn distance(name: &str, other: &str) -> usize {
+    strsim::osa_distance(name, other)
+}
+
 /// The one that a typing error would make into `name`, if any.
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let distances = known.map(|known| (strsim::osa_distance(name, known), known));
+    let distances = known.map(|known| (distance(name, known), known));
     let (distance, nearest) = distances.filter(|(distance, _)| *distance > 0).min()?;
     (distance <= (name.len() / 4).clamp(1, 4)).then(|| nearest.to_owned())
 }

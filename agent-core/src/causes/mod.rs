@@ -181,7 +181,7 @@ pub use self::definition::{Definition, Recovery, Reporter, Subject};
 pub use self::evaluate::diagnose;
 pub(crate) use self::evaluate::request_facts;
 pub(crate) use self::precedence::rank;
-pub(crate) use self::shared::case::Case;
+pub(crate) use self::shared::case::{Case, quote};
 pub use self::shared::controller::STALLS;
 pub(crate) use self::shared::hang::waiting_on;
 pub(crate) use self::shared::in_use::InUse;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::view::{View, get, namespace_of};
 use crate::csi::OperationKind;
-use crate::input::cluster::{Container, ControllerPod, Details, Job, Lease, Right, Sidecar, Table};
+use crate::input::cluster::{
+    Container, ControllerPod, Details, Job, Lease, Right, STARTING, Sidecar, Table,
+};
 use crate::words::{mentions, nearest};
 
 const MAX_REPLICAS: usize = 8;
@@ -39,8 +41,8 @@ pub enum Leadership {
     NotKnown,
     NoLease,
     Held,
-    /// A sidecar has only just started. It waits out an old Lease, however long ago that expired.
-    Electing,
+    /// A pod has only just been created, or its sidecar waits out an old Lease, however long ago that expired.
+    Starting,
     /// With its namespace, and how many seconds ago.
     Expired(String, u64),
 }
@@ -251,7 +253,7 @@ impl View {
                 beside.filter(|(name, pod)| holds(name, pod)).map(|(name, pod)| (&**name, &**pod)),
             );
         }
-        let mut replicas = Vec::new();
+        let (mut replicas, mut is_being_created) = (Vec::new(), false);
         for (name, pod) in pods {
             let has_posted = source.contains(&format!("_{}_", pod.hostname));
             let Some(sidecar) = sidecar_of(pod, job).cloned() else { continue };
@@ -261,6 +263,8 @@ impl View {
                 plugins: pod.plugins.clone(),
                 leads: holds(name, pod),
             };
+            is_being_created |= now.saturating_sub(pod.created) < STARTING
+                && replica.broken().is_some_and(|container| !container.has_failed());
             replicas.push(((!replica.leads, replica.broken().is_some(), !has_posted), replica));
         }
         replicas.sort_by_key(|(rank, _)| *rank);
@@ -269,9 +273,12 @@ impl View {
             elects_in.is_some() && now.saturating_sub(container.started) < election
         };
         if matches!(leadership, Leadership::Expired(..) | Leadership::NoLease)
-            && replicas.iter().any(|(_, replica)| is_new(&replica.sidecar))
+            && replicas.iter().any(|(_, it)| is_new(&it.sidecar) && it.broken().is_none())
         {
-            leadership = Leadership::Electing;
+            leadership = Leadership::Starting;
+        }
+        if is_being_created && replicas.iter().all(|(_, replica)| replica.broken().is_some()) {
+            leadership = Leadership::Starting;
         }
         let pods = self.controller_pods(driver);
         let is_searched = self.is_whole(Table::Controllers);

@@ -39,6 +39,8 @@ const AT_ONCE: usize = 8;
 const LAST_TURN: usize = 64;
 /// The range of the time between two inquiries about one subject.
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_secs(4), Duration::from_mins(5));
+/// A controller that answers within this is seen to work.
+const PROMPT: Duration = Duration::from_secs(5);
 /// A timestamp is rounded down to the second.
 const ROUNDING: Duration = Duration::from_secs(1);
 /// The API server keeps an Event for an hour.
@@ -103,6 +105,22 @@ impl Cluster {
     /// How many have waited too long, and are yet to be examined.
     pub fn undecided(&self) -> usize {
         self.overdue.values().filter(|overdue| !overdue.was_examined).count()
+    }
+
+    /// The drivers that keep something waiting, though not yet for too long.
+    pub fn awaited_drivers(&self, now: Moment) -> BTreeSet<String> {
+        use OperationKind::{Attach, Detach, Expand, Provision};
+        let wall_clock = Duration::from_micros(self.calendar.unix_micros(now));
+        let driver = |due: &Due| {
+            let Due::Subject(subject) = due else { return None };
+            let waiting = self.waiting(subject)?;
+            // A tenant can write any name into a claim.
+            let is_awaited = matches!(waiting.key.operation, Provision | Expand | Attach | Detach)
+                && waiting.age(now, wall_clock) >= PROMPT
+                && self.view.drivers.contains_key(&*waiting.key.driver);
+            is_awaited.then_some(waiting.key.driver)
+        };
+        self.timers.keys().filter_map(driver).collect()
     }
 
     /// Those that have attachments, or claims to provision or resize.

@@ -102,3 +102,21 @@ fn a_node_that_did_not_fit_is_counted_and_not_taken_for_deleted() {
     assert!(matches!(cluster.next_change(), Some(Change::Output(Output::Lost(Loss::Table)))));
     assert_eq!(cluster.next_deadline(), None);
 }
+
+#[test]
+fn an_installed_driver_is_awaited_from_a_few_seconds_into_a_wait_until_that_is_overdue() {
+    let mut cluster = listed();
+    cluster.handle_view(ClusterView::Driver { name: "d".into(), exists: true });
+    for provisioner in ["d", "invented"] {
+        let work = Work::Provision { has_node: false, source: None };
+        let request = Some(Request { class: "c".into(), since: 0, work }.into());
+        let claim = Some(Claim { provisioner: provisioner.into(), request, ..Claim::default() });
+        cluster.handle_view(ClusterView::Claim { name: format!("a/{provisioner}"), claim });
+    }
+    let awaited = |cluster: &Cluster, seconds| {
+        Vec::from_iter(cluster.awaited_drivers(Moment::default() + Duration::from_secs(seconds)))
+    };
+    assert_eq!((awaited(&cluster, 2), awaited(&cluster, 9)), (vec![], vec!["d".to_owned()]));
+    assert_eq!(next_asked(&mut cluster).len(), 2);
+    assert_eq!(awaited(&cluster, 40), [""; 0]);
+}

@@ -16,7 +16,7 @@ pub(super) fn examine(
     lines: &mut Vec<Line>,
     passed: &mut Vec<String>,
 ) {
-    let [mut running, mut electing, mut elsewhere, mut unseen] = [const { Vec::new() }; 4];
+    let [mut running, mut starting, mut elsewhere, mut unseen] = [const { Vec::new() }; 4];
     let mut failing_replica = None;
     for JobState { job, details, log, .. } in
         installation.jobs.iter().filter(|state| state.driver == driver)
@@ -33,7 +33,7 @@ pub(super) fn examine(
             failing_replica =
                 failing_replica.or_else(|| task.deployment.replicas.iter().find_map(failing));
             match (task.replica(), &task.deployment.leadership) {
-                (Some(_), Leadership::Electing) => electing.push(*job),
+                (Some(_), Leadership::Starting) => starting.push(*job),
                 (Some(_), _) => running.push(*job),
                 (None, _) if !task.deployment.is_searched => {}
                 (None, Leadership::Held) => elsewhere.push(*job),
@@ -72,10 +72,10 @@ pub(super) fn examine(
             if running.len() == 1 { "runs" } else { "run" }
         ));
     }
-    if !electing.is_empty() {
+    if !starting.is_empty() {
         let summary = format!(
-            "Its controller has just started, with no leader yet for its {}.",
-            listed(electing)
+            "Its controller has only just been started, and its {} cannot work yet.",
+            listed(starting)
         );
         let line =
             Line::new("starting", Severity::NotChecked, summary).advising("Ask again in a minute.");

@@ -8,6 +8,7 @@ use strum::VariantArray;
 use crate::input::cluster::{Class, ClusterView, Container, Details, Job, LogLine, Traits};
 use crate::input::survey::{NodeReport, PluginView};
 use crate::remote::slice::Slice;
+use crate::words::Text;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -59,6 +60,8 @@ pub struct Plugins {
     pub manifest: Option<PluginView>,
     /// By node, with the container that does not run. They are not listed while all is well.
     pub pods: BTreeMap<String, (String, Option<Container>)>,
+    /// By pod, what a container that has crashed logged last.
+    pub last_words: BTreeMap<String, Text>,
     /// The nodes on which the pod has only just been created.
     pub starting: BTreeSet<String>,
 }

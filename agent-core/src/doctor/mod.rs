@@ -57,6 +57,21 @@ impl Line {
         Self { advice: advice.into(), ..self }
     }
 
+    /// For `explain`, without a time. `None` unless it has a cause.
+    pub fn as_event(&self) -> Option<api::Event> {
+        let kind = if self.severity == Severity::Error { Kind::Failed } else { Kind::Warning };
+        Some(api::Event {
+            schema: api::SCHEMA,
+            kind: kind.to_string(),
+            cause: self.check.parse::<Cause>().ok()?.to_string(),
+            summary: self.summary.clone(),
+            advice: self.advice.clone(),
+            remedy: self.remedy.clone(),
+            volume: Some(api::Volume { driver: self.driver.clone(), ..api::Volume::default() }),
+            ..api::Event::default()
+        })
+    }
+
     fn of(
         driver: &str,
         Diagnosis { cause, kind, finding, .. }: Diagnosis,

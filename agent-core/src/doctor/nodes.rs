@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Installation, Line, Node, Plugins, Severity, classes_in_words};
-use crate::causes::State;
+use crate::causes::{State, quote};
 use crate::input::survey::{DriverReport, Machine, Need, PluginView};
 use crate::words::counted;
 
@@ -119,7 +119,15 @@ fn unserved(
             )
             .advising("Ask again in a minute.")
         }),
-        false => Line::of_state(driver, State::Unserved(plugin), nodes),
+        false => {
+            let mut line = Line::of_state(driver, State::Unserved(plugin), nodes)?;
+            if let Some(words) =
+                plugins.iter().find_map(|plugins| plugins.last_words.get(plugin?.0))
+            {
+                line.summary += &format!(" {}", quote("It logged last", words));
+            }
+            Some(line)
+        }
     });
     lines.collect()
 }

@@ -9,10 +9,12 @@ use super::changes;
 use super::fleet::{Fleet, is_failure};
 use super::objects::blocks_start;
 use super::reach::Spread;
+use super::slice::Slice;
 use crate::api;
 use crate::cause::Kind;
 use crate::causes::about;
 use crate::health::is_about;
+use crate::input::cluster::ClusterView;
 use crate::time::{format_duration, unix_seconds};
 
 /// A start that took this many seconds is worth a look at all nodes, for what is usual.
@@ -93,6 +95,31 @@ pub fn reach(fleet: &Fleet, event: &api::Event, now: u64) -> Option<String> {
     Spread::of(fleet, event).filter(|_| is_failure(&event.kind))?.reach(now)
 }
 
+/// An agent learns that a wait's obstacle has gone only when it asks again, or kubelet calls.
+pub(super) fn note_recovery(event: &mut api::Event, fleet: &Fleet, slice: &Slice) {
+    let Some(names) = event.volume.as_ref().filter(|_| Kind::is_open(&event.kind)) else { return };
+    let is_attached = |row: &ClusterView| match row {
+        ClusterView::Attachment { pv, attachment: Some(it), .. } => {
+            (pv, &it.node, it.requested, it.deleted) == (&names.pv, &event.node, None, None)
+        }
+        _ => false,
+    };
+    let news = if event.cause == "driver_not_registered"
+        && fleet.driver_on(&event.node, &names.driver).is_some_and(|it| it.is_registered)
+    {
+        "The driver is registered now"
+    } else if event.phase == "attach" && slice.rows.iter().any(is_attached) {
+        "The volume is attached now"
+    } else {
+        return;
+    };
+    event.summary = format!(
+        "{news}, and kubelet tries again within about two minutes. Before that: {}",
+        event.summary
+    );
+    (event.advice, event.remedy) = Default::default();
+}
+
 /// `past` has what the logs say of these volumes.
 pub fn add(events: &mut [api::Event], fleet: &Fleet, past: &[api::Event], now: u64) {
     events
@@ -101,15 +128,6 @@ pub fn add(events: &mut [api::Event], fleet: &Fleet, past: &[api::Event], now: u
         .for_each(|start| fleet.add_usual(start));
     for event in events.iter_mut().filter(|event| Kind::is_open(&event.kind)).take(MAX_WITH_REACH) {
         let names = event.volume.clone().unwrap_or_default();
-        if event.cause == "driver_not_registered"
-            && fleet.driver_on(&event.node, &names.driver).is_some_and(|it| it.is_registered)
-        {
-            event.summary = format!(
-                "The driver is registered now, and kubelet tries again within about two minutes. Before that: {}",
-                event.summary
-            );
-            (event.advice, event.remedy) = Default::default();
-        }
         let mut changes = Vec::new();
         if let Some(member) = fleet.nodes.get(&event.node) {
             changes = changes::before(

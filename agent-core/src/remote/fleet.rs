@@ -20,6 +20,8 @@ pub struct Fleet {
     pub silent: Option<usize>,
     /// `mountscope cluster` reports, and every incident and volume is in its snapshot.
     pub is_whole: bool,
+    /// They keep a claim or an attachment waiting, though not yet for too long.
+    pub awaited_drivers: BTreeSet<String>,
     /// By driver and node, the volumes that fail, each with its cause. Those that wait for a controller have no node.
     pub failing: BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>,
     /// By driver, the starts of some of its volumes: the id, and each phase's seconds.

@@ -149,6 +149,9 @@ pub fn explain(view: &View, question: &Question) -> api::Explanation {
     }
     context::arrange(&mut found.events);
     if !question.for_bundle {
+        for event in &mut found.events {
+            context::note_recovery(event, &view.fleet, &view.slice);
+        }
         context::add(
             &mut found.events,
             &view.fleet,

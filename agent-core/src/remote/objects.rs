@@ -8,7 +8,6 @@ use super::name::Resource;
 use crate::api;
 use crate::cause::Kind;
 use crate::causes::Denial;
-use crate::doctor::Line;
 use crate::incidents::history::is_shared;
 use crate::input::cluster::ClusterView;
 use crate::input::workload::{self, PodState};
@@ -46,6 +45,8 @@ pub struct Claim {
     pub pv: String,
     pub created: String,
     pub phase: String,
+    /// What it has and what it asks for, if that is more.
+    pub shortfall: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,7 +83,7 @@ pub struct Other {
     pub is_well: bool,
     /// The faults of a driver's controller, for which nothing has to wait.
     #[serde(default)]
-    pub findings: Vec<Line>,
+    pub findings: Vec<api::Event>,
 }
 
 impl Other {

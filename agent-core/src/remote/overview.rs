@@ -8,7 +8,6 @@ use super::objects::Other;
 use super::{View, changes};
 use crate::api;
 use crate::cause::Kind;
-use crate::doctor::{Line, Severity};
 use crate::time::unix_seconds;
 use crate::words::{counted, listed, some_of};
 
@@ -40,20 +39,9 @@ fn unregistered(fleet: &Fleet, other: &Other) -> Option<String> {
 
 /// An incident with the same cause says as much, and names what waits.
 pub(super) fn findings(view: &View, other: &Other, incidents: &[api::Event]) -> Vec<api::Event> {
-    let is_new = |line: &&Line| incidents.iter().all(|event| event.cause != line.check);
-    let event = |line: &Line| api::Event {
-        schema: api::SCHEMA,
-        time: view.time.clone(),
-        kind: if line.severity == Severity::Error { Kind::Failed } else { Kind::Warning }
-            .to_string(),
-        cause: line.check.clone(),
-        summary: line.summary.clone(),
-        advice: line.advice.clone(),
-        remedy: line.remedy.clone(),
-        volume: Some(api::Volume { driver: other.driver.clone(), ..other.names() }),
-        ..api::Event::default()
-    };
-    other.findings.iter().filter(is_new).map(event).collect()
+    let is_new = |found: &&api::Event| incidents.iter().all(|event| event.cause != found.cause);
+    let dated = |found: &api::Event| api::Event { time: view.time.clone(), ..found.clone() };
+    other.findings.iter().filter(is_new).map(dated).collect()
 }
 
 /// With no `incidents`, it is HEALTHY only if every node that bears on it reports, and each of its volumes is.
@@ -65,12 +53,16 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
     let open = BTreeSet::from_iter(incidents.iter().map(|event| &event.incident)).len();
     let mut sentences = Vec::from_iter(Some(other.state.clone()).filter(|state| !state.is_empty()));
     if !other.findings.is_empty() {
-        let causes = BTreeSet::from_iter(other.findings.iter().map(|line| &line.check));
+        let causes = BTreeSet::from_iter(other.findings.iter().map(|found| &found.cause));
         let count = counted(causes.len(), "fault");
         sentences.push(format!("Its installation has {count}: {}.", listed(causes)));
     }
     let unregistered = unregistered(fleet, other);
     sentences.extend(unregistered.clone());
+    let is_awaited = fleet.awaited_drivers.contains(&other.driver);
+    if is_awaited {
+        sentences.push("A claim or an attachment waits for its controller, but not yet for long enough to be an incident.".to_owned());
+    }
     if other.resource != Resource::Snapshot {
         let verdicts = fleet.verdicts.iter().map(|(verdict, count)| format!("{count} {verdict}"));
         sentences.push(match fleet.verdicts.values().sum() {
@@ -80,7 +72,9 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
         });
         let causes = BTreeSet::from_iter(incidents.iter().map(|event| &event.cause));
         sentences.push(match open {
+            0 if is_covered && !other.findings.is_empty() => "No volume has an incident yet.".to_owned(),
             0 if is_covered => "It has no open incident.".to_owned(),
+            0 if fleet.nodes.is_empty() => "No agent was heard, so its incidents are not known.".to_owned(),
             0 => "No incident was found, but not every agent was heard, or `mountscope cluster` was not.".to_owned(),
             count => format!("It has {}: {}.", counted(count, "open incident"), some_of(causes)),
         });
@@ -90,10 +84,14 @@ pub(super) fn of(view: &View, other: &Other, incidents: &[api::Event]) -> api::E
             "To check its node plugins, its logs and more of its permissions, run `mountscope doctor --driver {}`.",
             other.driver
         ));
+    } else if is_node && fleet.verdicts.is_empty() {
+        sentences
+            .push(format!("To check its plugins, run `mountscope doctor --node {}`.", other.name));
     }
     let is_well = is_covered
         && other.is_well
         && unregistered.is_none()
+        && !is_awaited
         && fleet.verdicts.keys().eq([&Kind::Healthy.to_string()]);
     let kind = match open {
         _ if !other.findings.is_empty() => Kind::Overview,

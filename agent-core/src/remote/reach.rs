@@ -11,6 +11,7 @@ use crate::words::{counted, listed, some_of};
 
 /// A plugin that is older than this when a fault begins is not new.
 const RECENT_ROLLOUT: u64 = 24 * 3600;
+const WAITS_FOR_OBJECTS: [&str; 3] = ["class_missing", "deletion_blocked", "source_not_ready"];
 /// The API's clock and a node's are not the same.
 pub(super) const SKEW: u64 = 5;
 
@@ -100,8 +101,9 @@ impl<'a> Spread<'a> {
                 counted(fails, "volume"),
                 verb(fails, "wait")
             );
-            let is_for_controller =
-                ["provision", "expand", "delete", "snapshot"].contains(&&*self.event.operation);
+            let is_for_controller = ["provision", "expand", "delete", "snapshot"]
+                .contains(&&*self.event.operation)
+                && !WAITS_FOR_OBJECTS.contains(&&*self.event.cause);
             return (is_for_controller && fleet.is_whole).then(|| match working {
                 0 => format!("{waiting}; no mounted volume of it is known to work."),
                 _ => format!(
@@ -192,7 +194,10 @@ impl<'a> Spread<'a> {
         let reach = match self.unrelated.1 {
             0 => reach,
             count => {
-                format!("{reach} That leaves out {} with another cause.", counted(count, "volume"))
+                format!(
+                    "{reach} Not counted: {} with another cause.",
+                    counted(count, "failing volume")
+                )
             }
         };
         Some(match fleet.silent {

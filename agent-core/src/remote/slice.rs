@@ -94,7 +94,8 @@ impl Slice {
         Answer { subject, details, log }: &Answer,
     ) -> Option<Examined> {
         let (waiting, now) = (Waiting::of(view, subject)?, Duration::from_secs(self.time));
-        let age = waiting.age(Moment::default(), now);
+        // The API's times are in whole seconds.
+        let age = waiting.age(Moment::default(), now).max(Duration::from_secs(1));
         let mut examined = view.examine(subject.clone(), waiting, details, (age, now));
         if let Stall::Controller(task) = &mut examined.stall {
             task.log.clone_from(log);

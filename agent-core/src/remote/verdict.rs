@@ -7,7 +7,7 @@ use super::objects::{Claim, Pod};
 use super::{MAX_PODS, Question, View, Warning, open, overview};
 use crate::api;
 use crate::cause::Kind;
-use crate::health::{Check, Health, health, is_about};
+use crate::health::{Check, Health, health, is_about, not_checked};
 use crate::time::{format_date, format_duration};
 
 pub(super) struct Judge<'a> {
@@ -122,7 +122,11 @@ impl<'a> Judge<'a> {
         } else {
             "mountscope has reported no open incident for it"
         };
-        let warning = self.last_warning(&pod.summary.namespace, &pod.summary.uid);
+        let mut warning = self.last_warning(&pod.summary.namespace, &pod.summary.uid);
+        let last = self.view.warnings.get(&pod.summary.uid);
+        if !pod.node.is_empty() && last.is_some_and(|last| last.reason == "FailedScheduling") {
+            warning.clear();
+        }
         let mut summary = format!("The pod is {}. {finding}.{warning}", pod.status());
         // The scheduler says only that some claim is not bound.
         if let Some(Claim { namespace, name, uid, .. }) =
@@ -173,14 +177,25 @@ impl<'a> Judge<'a> {
             format_date(&note.time),
             note.summary
         );
-        let check = match note.kind.parse() {
-            Ok(Kind::Healthy) => Check::Passed,
+        let mut checks = note.checks.clone();
+        // The agent learns of an expansion only when kubelet begins its part.
+        let claim = self.view.objects.claims.iter().find(|claim| claim.name == volume.pvc);
+        let check = match (note.kind.parse(), claim.and_then(|claim| claim.shortfall.as_ref())) {
+            (Ok(Kind::Healthy), None) => Check::Passed,
+            (Ok(Kind::Healthy), Some((capacity, asked))) => {
+                let owed = format!("The claim asks for {asked}, and still has {capacity}.");
+                checks.retain(|check| check.name != "size");
+                checks.push(not_checked("size", &owed));
+                Check::Inconclusive(format!(
+                    "{owed} After the controller's part of an expansion, kubelet does the node's within about two minutes."
+                ))
+            }
             _ => Check::Inconclusive(summary.clone()),
         };
         let verdict = health(&named(note), check, lines);
         let start = latest("start").filter(|_| verdict == Health::Healthy);
         let start = start.map(|start| api::Event { volume: Some(named(start)), ..start.clone() });
-        let checked = api::Event { summary, volume: Some(named(note)), ..note.clone() };
+        let checked = api::Event { summary, checks, volume: Some(named(note)), ..note.clone() };
         std::iter::once(verdict.apply(checked)).chain(start).collect()
     }
 

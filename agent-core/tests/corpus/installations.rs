@@ -70,6 +70,22 @@ fn a_sidecar_that_has_just_started_has_as_long_to_be_elected_as_its_lease_lasts(
 }
 
 #[test]
+fn a_controller_that_is_being_created_is_down_only_if_that_lasts_or_fails() {
+    for (reason, age, expected) in [
+        ("ContainerCreating", 2, "starting"),
+        ("ContainerCreating", 60, "controller_down"),
+        ("ErrImagePull", 2, "controller_down"),
+    ] {
+        let mut installation = healthy();
+        let now = installation["slice"]["time"].as_u64().unwrap();
+        let pod = &mut controller(&mut installation)["pod"];
+        (pod["created"], pod["plugins"][0]["trouble"]) =
+            ((now - age).into(), json!({"reason": reason}));
+        assert_eq!(findings(&installation), [expected], "{reason} {age}");
+    }
+}
+
+#[test]
 fn a_replica_that_cannot_run_is_a_warning_unless_it_only_lacks_a_node() {
     for (trouble, expected) in [
         (json!({"reason": "ImagePullBackOff"}), &["replica"][..]),
@@ -93,7 +109,10 @@ fn a_node_whose_plugin_crashes_is_not_counted_though_kubelet_lists_it() {
     installation["plugins"][0]["starting"] = json!([]);
     installation["plugins"][0]["pods"]["worker-2"][1] =
         json!({"name": "plugin", "restarts": 3, "trouble": {"reason": "CrashLoopBackOff"}});
+    installation["plugins"][0]["last_words"] =
+        json!({"kube-system/disk-example-org-worker-2": "no config"});
     let lines = examine(&installation);
+    assert!(lines[0].summary.ends_with("It logged last: \"no config\"."), "{lines:#?}");
     assert_eq!(
         (lines[0].severity, &lines[0].nodes),
         (Severity::Error, &vec!["worker-2".to_owned()])

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use mountscope_core::api::{Event, Volume};
 use mountscope_core::doctor::{Line, Severity};
-use mountscope_core::remote::context::bring_up_to_date;
+use mountscope_core::input::cluster::{Attachment, ClusterView};
+use mountscope_core::remote::context::{bring_up_to_date, reach};
+use mountscope_core::remote::fleet::Fleet;
 use mountscope_core::remote::name::Resource;
 use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::{Question, View, explain, warnings_wanted};
@@ -217,7 +219,7 @@ fn a_neighbours_incident_leaves_a_volume_healthy() {
 }
 
 #[test]
-fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left() {
+fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left_or_is_waited_for() {
     let (question, mut view) = load("reach-slow-attacher");
     let driver = "slow.example.org";
     (view.lines, view.slice) = Default::default();
@@ -233,6 +235,11 @@ fn a_driver_a_class_and_a_node_are_not_healthy_once_the_plugin_has_left() {
         view.objects = Objects { other: Some(other), ..Objects::default() };
         let mut asked = (question.clone(), view.clone());
         assert_eq!(kinds(&asked), ["healthy"], "{resource:?}");
+        if !driver_of_it.is_empty() {
+            let mut awaited = asked.clone();
+            awaited.1.fleet.awaited_drivers.insert(driver.to_owned());
+            assert_unknown(&awaited, &["waits for its controller"]);
+        }
         let report = &mut asked.1.fleet.nodes.get_mut("worker-1").unwrap().report;
         report.drivers.get_mut(driver).unwrap().is_registered = false;
         assert_unknown(&asked, &["not registered"]);
@@ -246,7 +253,9 @@ fn a_fault_of_a_drivers_controller_is_shown_with_its_remedy_unless_an_incident_h
     let name = incident.volume.as_ref().unwrap().driver.clone();
     let found =
         |check| Line { remedy: incident.remedy.clone(), ..Line::new(check, Severity::Error, "") };
-    let findings = vec![found("controller_down"), found(&incident.cause)];
+    let findings = Vec::from_iter(
+        ["controller_down", &incident.cause].map(found).iter().flat_map(Line::as_event),
+    );
     let (resource, driver, [namespace, state]) =
         (Resource::Driver, name.clone(), Default::default());
     let other = Other { resource, namespace, name, driver, state, is_well: false, findings };
@@ -273,4 +282,40 @@ fn a_pod_whose_wait_is_no_incident_yet_is_pointed_to_doctor() {
     let (question, mut view) = load("failing_pod");
     (view.lines, view.slice) = Default::default();
     assert!(explain(&view, &question).events[0].advice.contains("mountscope doctor"));
+}
+
+#[test]
+fn a_volume_is_not_healthy_while_its_claim_asks_for_more_than_it_has() {
+    let (question, mut view) = checked_pod();
+    view.objects.claims[0].shortfall = Some(("32Mi".into(), "64Mi".into()));
+    assert_unknown(&(question, view), &["asks for 64Mi, and still has 32Mi"]);
+}
+
+#[test]
+fn a_claim_that_a_pod_holds_is_not_said_to_wait_for_the_controller() {
+    let (question, view) = load("failing_pod");
+    let fleet = Fleet { is_whole: true, ..Fleet::default() };
+    let incident = explain(&view, &question).events.remove(0);
+    for (cause, is_for_controller) in [("delete_stalled", true), ("deletion_blocked", false)] {
+        let [node, operation, cause] = ["", "delete", cause].map(String::from);
+        let event = Event { node, operation, cause, ..incident.clone() };
+        assert_eq!(reach(&fleet, &event, 0).is_some(), is_for_controller);
+    }
+}
+
+#[test]
+fn a_wait_for_an_attachment_that_has_since_been_made_says_so() {
+    for (requested, is_attached) in [(None, true), (Some(u64::MAX), false)] {
+        let (question, mut view) = load("failing_pod");
+        let mut wait =
+            Event { phase: "attach".into(), ..explain(&view, &question).events.remove(0) };
+        (wait.call, wait.cause) = (None, "attach_stalled".into());
+        let attachment =
+            Some(Attachment { node: wait.node.clone(), requested, ..Attachment::default() });
+        let (pv, name) = (view.objects.claims[0].pv.clone(), "a".to_owned());
+        view.slice.rows.push(ClusterView::Attachment { pv, name, attachment });
+        view.lines = vec![wait];
+        let event = explain(&view, &question).events.remove(0);
+        assert_eq!(event.summary.contains("is attached now"), is_attached, "{event:?}");
+    }
 }

@@ -178,3 +178,13 @@ fn a_failure_that_was_retried_is_not_said_to_be_none() {
     assert!(!node.gives(PluginError).summary.contains("saw no helper"));
     assert!(Node::new().stage("v").fail().gives(PluginError).summary.contains("saw no helper"));
 }
+
+#[test]
+fn a_missing_mkfs_of_an_unknown_type_is_first_taken_for_a_misspelling() {
+    for (fs_type, is_misspelt) in [("ext5", true), ("xfs", false)] {
+        let mut node = Node::new();
+        node.facts.missing_programs = vec![format!("mkfs.{fs_type}")];
+        let advice = &node.stage_as(fs_type).probe(DISK, "").fail().gives(HelperMissing).advice;
+        assert_eq!(advice.starts_with("Check the spelling"), is_misspelt, "{advice}");
+    }
+}

@@ -1,5 +1,6 @@
 //! `mountscope cluster`: gives the engine a view of the API, and does what the engine asks.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ use crate::report::recording::Recorder;
 use crate::report::{Open, Query, Reporter, State};
 
 /// A step of the clock and an outage of the API are noticed within this.
+const COMPARE_AWAITED: Duration = Duration::from_secs(2);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 trait Watched: Row + Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
@@ -160,6 +162,7 @@ impl Checks {
         let open = || Open {
             lines: engine.incidents().for_snapshot(now()),
             undecided: engine.cluster().undecided(),
+            awaited_drivers: engine.cluster().awaited_drivers(now()),
             ..Open::default()
         };
         query.answer(state, open, |name| engine.explain(name));
@@ -174,6 +177,7 @@ impl Checks {
     ) {
         let (mut inquiries, fetcher) =
             (JoinSet::new(), Arc::new(Fetcher::new(self.kubernetes.clone())));
+        let (mut awaited, mut compare) = (BTreeSet::new(), tokio::time::interval(COMPARE_AWAITED));
         loop {
             let (outputs, sleep) = self.turn(&health);
             for output in outputs {
@@ -197,6 +201,12 @@ impl Checks {
             tokio::select! {
                 () = tokio::time::sleep(sleep) => {}
                 () = self.has_changed.notified() => {}
+                _ = compare.tick() => {
+                    let current = self.feed().engine.cluster().awaited_drivers(now());
+                    if std::mem::replace(&mut awaited, current) != awaited {
+                        reporter.changes.note_minor();
+                    }
+                }
                 Some(answer) = inquiries.join_next() => self.observe(answer.expect("an inquiry has panicked")),
                 Some(query) = queries.recv() => self.reply(query),
             }

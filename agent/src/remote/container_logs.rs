@@ -1,4 +1,4 @@
-//! Reads the logs of a driver's controller and of a workload that has crashed, with the user's own rights.
+//! Reads the logs of a driver's controller, and of a plugin or a workload that has crashed, with the user's own rights.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use kube::api::LogParams;
 use mountscope_core::causes::Denial;
 use mountscope_core::cluster::Examined;
 use mountscope_core::cluster::logs::{Sieve, in_words};
+use mountscope_core::doctor::{Installation, Plugins};
 use mountscope_core::input::cluster::{LogLine, LogSource};
 use mountscope_core::remote::objects::Objects;
 use mountscope_core::remote::slice::Slice;
@@ -120,6 +121,31 @@ impl Remote {
             slice.subjects[at].log.sort_by_key(|line| line.time);
         }
         caveats
+    }
+
+    /// Adds what the first few node plugins that have crashed logged last.
+    pub(super) async fn read_plugins_logs(&self, installation: &mut Installation) {
+        for Plugins { pods, last_words, .. } in &mut installation.plugins {
+            let crashed = pods.values().filter_map(|(pod, broken)| {
+                let container = broken
+                    .as_ref()
+                    .filter(|it| it.trouble.iter().any(|it| it.last_end.is_some()))?;
+                Some(LogSource {
+                    pod: pod.clone(),
+                    container: container.name.clone(),
+                    is_previous: false,
+                })
+            });
+            for source in crashed.take(MAX_ASKED) {
+                let mut last = None;
+                let take = |_, line: &str| {
+                    last = Some(line.to_owned()).filter(|it| !it.is_empty()).or(last.take())
+                };
+                let failure = self.tail(&source, WORKLOADS_LINES, take).await;
+                last_words.extend(last.map(|line| (source.pod, masked(&in_words(&line), &[]))));
+                installation.skipped.extend(failure.filter(|_| installation.skipped.is_empty()));
+            }
+        }
     }
 
     /// Adds the containers that have crashed on a volume, and returns what could not be read.

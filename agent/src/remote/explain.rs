@@ -274,6 +274,12 @@ impl Remote {
         let mut found = explain(&view, question);
         if found.events.is_empty() && found.candidates.is_empty() {
             found.candidates = self.candidates(name, namespace).await?;
+            let is_namespaced = name.can_be(Resource::Pod) || name.can_be(Resource::Claim);
+            if is_namespaced && name.namespace.is_none() && !question.all_namespaces {
+                found.caveats.push(format!(
+                    "Pods and claims were looked for in the namespace {namespace}. For another, give -n or -A."
+                ));
+            }
         }
         found.recordings =
             found.events.iter().filter_map(|event| recordings.remove(&event.incident)).collect();

@@ -243,6 +243,9 @@ impl Index {
             && !nodes.is_cluster_down
             && self.caveats().is_empty()
             && self.blind_spots().is_none();
+        if let Some(cluster) = self.heads.get("").filter(|head| head.is_fresh()) {
+            self.fleet.awaited_drivers.clone_from(&cluster.awaited_drivers);
+        }
         for (name, (zone, joined)) in facts {
             if let Some(member) = self.fleet.nodes.get_mut(&name) {
                 (member.zone, member.joined) = (zone, joined);

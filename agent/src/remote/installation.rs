@@ -359,7 +359,9 @@ impl Remote {
             fetch.orphans(nodes).await?;
         }
         fetch.found.borrow_mut().nodes = nodes.filter(|_| has_pods);
-        Ok((Installation { reports, ..fetch.jobs(true).await? }, index))
+        let mut installation = Installation { reports, ..fetch.jobs(true).await? };
+        self.read_plugins_logs(&mut installation).await;
+        Ok((installation, index))
     }
 
     pub(super) async fn drivers_and_classes(&self) -> Result<Fetch<'_>> {

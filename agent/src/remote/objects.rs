@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim as Claim, Pod};
-use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass};
 use kube::{Api, ResourceExt};
 use mountscope_core::causes::Denial;
 use mountscope_core::input::workload;
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
 use mountscope_core::remote::objects::{self, Objects};
+use mountscope_core::words::distance;
 
 use super::Remote;
 use super::agents::node_of;
@@ -105,6 +106,7 @@ fn reduce_claim(claim: &Claim) -> objects::Claim {
         pv: pv_of(claim).to_owned(),
         created: created(claim),
         phase: phase.unwrap_or("Pending").to_owned(),
+        shortfall: reduce::claims::shortfall(claim),
     }
 }
 
@@ -248,21 +250,29 @@ impl Remote {
         }
     }
 
-    /// For a user who has mistyped one: the drivers, the classes, or else the namespace's pods that have volumes.
+    /// For a user who has mistyped one: objects of its kind, or else the namespace's pods that have
+    /// volumes. The most alike come first.
     pub(super) async fn candidates(&self, name: &Name, namespace: &str) -> Result<Vec<String>> {
         const MAX_CANDIDATES: usize = 20;
         let (kubernetes, mut names) = (&self.kubernetes, Vec::new());
-        let mut add = |prefix: &str, name: String| {
-            names.extend((names.len() < MAX_CANDIDATES).then(|| format!("{prefix}/{name}")))
+        let mut add = |prefix: &str, known: String| {
+            names.push((distance(&name.bare, &known), format!("{prefix}/{known}")))
         };
+        let client = || kubernetes.client.clone();
+        // A driver's name has dots, and is easily typed without its kind.
+        if name.resource.map_or(name.bare.contains('.'), |it| it == Resource::Driver) {
+            let take = |driver: CSIDriver| add("driver", driver.name_any());
+            if_allowed(kubernetes.list(Api::all(client()), "", take).await)?;
+        }
         if_allowed(match name.resource {
-            Some(Resource::Driver) => {
-                let take = |driver: CSIDriver| add("driver", driver.name_any());
-                kubernetes.list(Api::all(kubernetes.client.clone()), "", take).await
-            }
+            Some(Resource::Driver) => Ok(()),
             Some(Resource::Class) => {
                 let take = |class: StorageClass| add("sc", class.name_any());
-                kubernetes.list(Api::all(kubernetes.client.clone()), "", take).await
+                kubernetes.list(Api::all(client()), "", take).await
+            }
+            Some(Resource::Node) => {
+                let take = |node: CSINode| add("node", node.name_any());
+                kubernetes.list(Api::all(client()), "", take).await
             }
             _ => {
                 let take = |pod: Pod| {
@@ -273,6 +283,8 @@ impl Remote {
                 kubernetes.list(kubernetes.api(Some(namespace)), "", take).await
             }
         })?;
+        names.sort();
+        let names = names.into_iter().take(MAX_CANDIDATES).map(|(_, name)| name).collect();
         Ok(names)
     }
 }

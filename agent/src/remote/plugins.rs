@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::Selector;
 use mountscope_core::doctor::{Node, Plugins};
-use mountscope_core::input::cluster::{ClusterView, Table, Traits};
+use mountscope_core::input::cluster::{ClusterView, Container, STARTING, Table, Traits};
 
 use super::agents::node_of;
 use super::installation::Fetch;
@@ -23,8 +23,6 @@ const WHAT: (&str, bool) = ("the drivers' plugins and sidecars", true);
 const SMALL_CLUSTER: usize = 100;
 /// Of the nodes whose pods are read one node at a time, and of the namespaces that only a Lease points to.
 const MAX_SINGLE: usize = 50;
-/// A plugin's containers start and register within this, in seconds.
-const STARTING: u64 = 20;
 
 /// The DaemonSet of a node plugin.
 pub(super) struct Set {
@@ -59,10 +57,8 @@ impl Fetch<'_> {
                 });
                 found.plugins.len() - 1
             });
-        let has_failed =
-            |reason: &str| !["Pending", "ContainerCreating", "PodInitializing"].contains(&reason);
         let is_starting = reduce::created(pod) + STARTING > found.slice.time
-            && !plugin.broken.iter().flat_map(|it| &it.trouble).any(|it| has_failed(&it.reason));
+            && !plugin.broken.as_ref().is_some_and(Container::has_failed);
         if !node_of(pod).is_empty() {
             found.plugins[at].pods.insert(node_of(pod).to_owned(), (pod.key(), plugin.broken));
             found.plugins[at].starting.extend(is_starting.then(|| node_of(pod).to_owned()));

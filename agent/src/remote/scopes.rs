@@ -9,8 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::Selector;
-use mountscope_core::cause::Cause;
-use mountscope_core::doctor::{self, Installation, Severity};
+use mountscope_core::doctor::{self, Installation, Line, Severity};
 use mountscope_core::remote::name::{Name, Resource, is_object_name};
 use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::{MAX_PODS, Warning};
@@ -37,8 +36,11 @@ fn with_controller(resource: Resource, name: &str, installation: Installation) -
     let mut lines = doctor::examine(&installation);
     lines.retain(|line| line.check != "logs");
     let is_well = lines.iter().all(|line| line.severity == Severity::Ok);
-    let findings = lines.extract_if(.., |line| line.check.parse::<Cause>().is_ok()).collect();
-    let state = Vec::from_iter(lines.into_iter().take(3).map(|line| line.summary)).join(" ");
+    let findings = lines.iter().filter_map(Line::as_event).collect();
+    let rest = lines.iter().filter(|line| line.as_event().is_none()).take(3);
+    let sentences =
+        rest.flat_map(|line| [&*line.summary, &line.advice]).filter(|it| !it.is_empty());
+    let state = Vec::from_iter(sentences).join(" ");
     let driver = installation.only_driver?;
     Some(Other { driver, findings, ..whole(resource, name, state, is_well) })
 }

@@ -61,6 +61,7 @@ pub struct Open {
     pub lines: Vec<api::Event>,
     /// How many more may prove to be incidents, once the API has answered about them.
     pub undecided: usize,
+    pub awaited_drivers: BTreeSet<String>,
     pub volumes: Vec<api::VolumeStatus>,
     pub report: NodeReport,
 }

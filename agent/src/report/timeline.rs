@@ -170,7 +170,7 @@ pub fn bars(phases: &[api::Step], style: Style) -> String {
             if seconds > 0.0 {
                 format!("usual {}", duration(Some(seconds)))
             } else {
-                "usual none".to_owned()
+                "usual 0 s".to_owned()
             }
         });
         let line = format!(

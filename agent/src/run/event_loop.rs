@@ -228,6 +228,7 @@ impl EventLoop {
             let open = || Open {
                 lines: engine.incidents().for_snapshot(now()),
                 undecided: 0,
+                awaited_drivers: Default::default(),
                 volumes: engine.volumes(now()),
                 report: engine.node_report(),
             };

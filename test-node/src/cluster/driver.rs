@@ -75,10 +75,15 @@ impl CsiDriver {
         Ok(())
     }
 
+    /// Creates only the pod.
+    pub fn start(&self, cluster: &Cluster) -> Result<Object> {
+        cluster.await_default_account(self.namespace)?;
+        cluster.api.create(&self.manifest(cluster))
+    }
+
     /// Starts the pod, and waits until the plugin is registered, or else until it listens.
     pub fn run(&self, cluster: &Cluster) -> Result<()> {
-        cluster.await_default_account(self.namespace)?;
-        let pod = cluster.api.create(&self.manifest(cluster))?;
+        let pod = self.start(cluster)?;
         match self.registration {
             Registration::Works => self.await_registered(cluster, true),
             Registration::Absent | Registration::Refused(_) => {

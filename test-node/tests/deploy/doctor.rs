@@ -48,13 +48,16 @@ impl Playground {
 
 pub fn a_healthy_cluster_gets_a_few_lines(rig: &Playground) -> Result<()> {
     rig.expect_clear(DRIVER)?;
+    rig.admin.expect("mountscope doctor", &["Its provisioner, attacher and resizer run"])?;
     let save = for_the_corpus("healthy.installation")
         .map(|file| format!("--save-view={}", file.display()));
     let text = rig.admin.run(&format!("mountscope doctor {}", save.unwrap_or_default()))?;
     ensure!(text.lines().count() <= 12 && text.contains("registered on 2 of 2 nodes"), "{text}");
-    for (mistyped, known) in
-        [("driver/disc", format!("driver/{DRIVER}")), ("sc/disc", "sc/".into())]
-    {
+    for (mistyped, known) in [
+        ("disk.example.org", "driver/disk.example.org"),
+        ("sc/disc", "sc/disk"),
+        ("node/worker2", "node/worker-2"),
+    ] {
         let explain = format!("mountscope explain {mistyped} 2>&1; echo exit $?");
         rig.admin.expect(&explain, &[&format!("include: {known}"), "exit 1"])?;
     }
@@ -97,6 +100,18 @@ pub fn beegfs_plugin_has_the_wrong_directories(rig: &Playground) -> Result<()> {
     rig.expect_clear(&plugin.name)
 }
 
+pub fn a_plugin_that_crashes_is_quoted(rig: &Playground) -> Result<()> {
+    let adjust = |container: &mut serde_json::Value| {
+        container["command"] = json!(["/busybox/sh", "-c", "echo cannot read its settings; exit 1"])
+    };
+    let plugin = CsiDriver { adjust, ..CsiDriver::new("crashing.example.org") };
+    plugin.declare(&rig.cluster)?;
+    plugin.start(&rig.cluster)?;
+    let doctor = format!("mountscope doctor --driver {}", plugin.name);
+    rig.admin.expect(&doctor, &["logged last: \"cannot read its settings\"", "logs crashing-"])?;
+    plugin.stop(&rig.cluster)
+}
+
 pub fn a_plugin_whose_mounts_do_not_propagate(rig: &Playground) -> Result<()> {
     let adjust = |container: &mut serde_json::Value| {
         container["volumeMounts"]
@@ -120,7 +135,9 @@ pub fn a_plugin_whose_mounts_do_not_propagate(rig: &Playground) -> Result<()> {
             &["Bidirectional"],
         )?;
     }
-    rig.ensure_manual_shows("check.md", &format!("mountscope doctor --driver {}", plugin.name))?;
+    let doctor = format!("mountscope doctor --driver {}", plugin.name);
+    rig.admin.expect(&doctor, &["Its provisioner and resizer run"])?;
+    rig.ensure_manual_shows("check.md", &doctor)?;
     let incidents = format!("mountscope incidents --driver {}", plugin.name);
     rig.admin.expect(&incidents, &[&format!("{NODE} warning propagation_missing")])?;
     trials::expect_failure(

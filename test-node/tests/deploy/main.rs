@@ -108,6 +108,7 @@ fn faults_are_found_before_a_pod_and_placed_after() -> Result<()> {
             &[
                 &doctor::beegfs_plugin_has_the_wrong_directories,
                 &doctor::a_plugin_whose_mounts_do_not_propagate,
+                &doctor::a_plugin_that_crashes_is_quoted,
                 &doctor::spectrum_scale_driver_is_not_on_every_node,
                 &doctor::fsx_provisioner_is_too_old,
                 &doctor::vsphere_attachment_has_lost_its_node,

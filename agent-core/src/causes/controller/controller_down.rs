@@ -25,7 +25,8 @@ const SHARE_THE_SOCKET: &str = "Make the sidecar's --csi-address and the plugin'
     mount. If they are, read the plugin's log for why it does not listen.";
 
 fn container_down(stuck: &Examined) -> Option<Finding> {
-    let task = stuck.drivers_task()?;
+    let task =
+        stuck.drivers_task().filter(|task| task.deployment.leadership != Leadership::Starting)?;
     let replica = task
         .replica()
         .filter(|_| task.deployment.replicas.iter().all(|it| it.broken().is_some()))?;
@@ -58,7 +59,7 @@ fn container_down(stuck: &Examined) -> Option<Finding> {
             container.state(),
             stuck.describe(task)
         ),
-        remedy![replica.read_log(container), change(fix)],
+        remedy![container.read_log(&replica.pod), change(fix)],
     );
     let said = (!trouble.message.is_empty() && trouble.last_end.is_none())
         .then(|| quote("Kubernetes said", &trouble.message));

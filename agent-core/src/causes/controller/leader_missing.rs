@@ -37,7 +37,7 @@ fn leader_missing(stuck: &Examined) -> Option<Finding> {
             task.place()
         ),
         remedy![
-            replica.read_log(&replica.sidecar.container),
+            replica.sidecar.container.read_log(&replica.pod),
             change(
                 "Let it reach the API server and its plugin's socket, if it cannot. If it has only stopped logging, restart its pod."
             ),

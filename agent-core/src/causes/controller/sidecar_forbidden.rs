@@ -8,8 +8,8 @@ use crate::causes::prelude::*;
 use crate::causes::shared::controller::STALLS;
 use crate::cluster::logs::{Complaint, complaint};
 use crate::cluster::{Leadership, Progress, Task};
-use crate::input::cluster::{LogLine, Right};
-use std::collections::BTreeMap;
+use crate::input::cluster::{Job, LogLine, Right};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const CAUSE: Definition = Definition {
     rules: &[
@@ -36,16 +36,34 @@ fn summary(stuck: &Examined, task: &Task, account: &str, rights: &[String]) -> S
     )
 }
 
-fn grant(right: &Right, verbs: &[&str]) -> Change {
+/// What the sidecars' own roles allow besides. Only what a sidecar needs to start is reviewed.
+fn verbs_for_its_work(job: Job, resource: &str) -> &'static [&'static str] {
+    match (job, resource.split('.').next().unwrap_or_default()) {
+        _ if resource.ends_with("/status") => &[],
+        (_, "leases") => &["create"],
+        (Job::Provisioner, "persistentvolumes") => &["get", "create", "patch", "delete"],
+        (Job::Provisioner, "persistentvolumeclaims") => &["get", "update"],
+        (Job::Attacher, "volumeattachments") | (Job::Resizer, "persistentvolumes") => {
+            &["get", "patch"]
+        }
+        (Job::Snapshotter, "volumesnapshotcontents") => &["get", "update", "patch"],
+        _ => &["get"],
+    }
+}
+
+fn grant(lead: &str, job: Job, right: &Right, denied: &[&str]) -> Change {
+    let verbs = BTreeSet::from_iter([denied, verbs_for_its_work(job, &right.resource)].concat());
     let name = format!("{}-{}", right.account, right.resource.replace('/', "-"));
     let [name, resource, account] =
         [(&name, "ROLE"), (&right.resource, "RESOURCE"), (&right.account, "ACCOUNT")]
             .map(|(text, or)| argument(text, or));
-    let (verbs, namespace) =
-        (argument(&verbs.join(","), "VERBS"), argument(&right.namespace, "DRIVER_NAMESPACE"));
-    change(format!("Otherwise, grant only what it lacks for {}.", right.resource)).run(match right.namespace.is_empty() {
+    let (verbs, namespace) = (
+        argument(&Vec::from_iter(verbs).join(","), "VERBS"),
+        argument(&right.namespace, "DRIVER_NAMESPACE"),
+    );
+    change(format!("{lead} its rights to {}.", right.resource)).run(match right.namespace.is_empty() {
         true => sh!("kubectl create clusterrole {} --verb={} --resource={} && kubectl create clusterrolebinding {} --clusterrole={} --serviceaccount={}", name, verbs, resource, name, name, account),
-        false => sh!("kubectl -n {} create role {} --verb=create,{} --resource={} && kubectl -n {} create rolebinding {} --role={} --serviceaccount={}", namespace, name, verbs, resource, namespace, name, name, account),
+        false => sh!("kubectl -n {} create role {} --verb={} --resource={} && kubectl -n {} create rolebinding {} --role={} --serviceaccount={}", namespace, name, verbs, resource, namespace, name, name, account),
     })
 }
 
@@ -67,10 +85,14 @@ fn denied_by_review(stuck: &Examined) -> Option<Finding> {
         .iter()
         .map(|(resource, (_, verbs))| format!("{} {resource}", verbs.join(" or ")))
         .collect();
-    let steps = by_resource.values().fold(
-        change(format!("{APPLY} If you can do that, stop here.")).into(),
-        |steps: Remedy, (right, verbs)| steps.then(grant(right, verbs)),
-    );
+    let mut steps: Remedy = change(format!(
+        "{APPLY} If you can do that, stop here: what follows restores only the rights that were found missing."
+    ))
+    .into();
+    for (at, (right, verbs)) in by_resource.values().enumerate() {
+        let lead = if at == 0 { "Otherwise, grant" } else { "Also grant" };
+        steps = steps.then(grant(lead, task.goal.job(), right, verbs));
+    }
     let logged =
         task.logged(|complaint| matches!(complaint, Complaint::Forbidden(_)).then_some(()));
     Some(

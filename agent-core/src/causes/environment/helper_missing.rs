@@ -9,7 +9,7 @@ use crate::causes::shared::programs::{
     IN_KERNEL_WITH_HELPER, ONLY_BY_HELPER, missing_mount_helper, mount_helper, where_helpers_run,
 };
 use crate::csi::OperationKind;
-use crate::filesystems::is_fuse;
+use crate::filesystems::{is_fuse, known_filesystem};
 use crate::input::survey::Need;
 
 pub const CAUSE: Definition = Definition {
@@ -122,19 +122,28 @@ fn lacks_nfs_address(case: &Case) -> bool {
 
 fn helper_missing(case: &Case) -> Option<Finding> {
     let ((program, is_sure), place) = (missing_program(case)?, where_helpers_run(case));
-    let other_way = if ["mkfs.", "mount.", "fsck."].iter().any(|prefix| program.starts_with(prefix))
-    {
-        " Also check the spelling of the filesystem type. Only a new volume can be given \
-             another type."
-    } else {
-        ""
+    let fs_type =
+        ["mkfs.", "mount.", "fsck."].iter().find_map(|prefix| program.strip_prefix(prefix));
+    let (spelling, other_way) = match fs_type {
+        Some(name) if known_filesystem(name).is_none() => (
+            Some(inspect(format!(
+                "Check the spelling of the filesystem type {name}, such as in the StorageClass. Only a \
+                 new volume can be given another type."
+            ))),
+            "",
+        ),
+        Some(_) => (None, " Only a new volume can be given another filesystem type."),
+        None => (None, ""),
     };
     let finding = Finding::new(
         format!("{} needs {program}, which is not installed {place}.", capitalised(case.actor())),
-        change_plugin(format!(
-            "Install the program where the plugin runs its helpers: in the plugin's image, or on \
-             the node.{other_way}"
-        )),
+        remedy![
+            spelling,
+            change_plugin(format!(
+                "Install the program where the plugin runs its helpers: in the plugin's image, or on \
+                 the node.{other_way}"
+            ))
+        ],
     );
     Some(finding.confirmed_if(is_sure).detail(case.told(Sign::NoSuchProgram).filter(|_| !is_sure)))
 }

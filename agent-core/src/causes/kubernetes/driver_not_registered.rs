@@ -80,9 +80,15 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
         ) => change_plugin(advice),
         _ => change(advice).into(),
     };
-    let pods = inspect("See the pods on the node, and whether the driver's is among them.").run(
-        sh!("kubectl get pods -A --field-selector spec.nodeName={}", argument(wait.node, "NODE")),
-    );
+    let look = match plugin.zip(broken) {
+        Some(((pod, _), broken)) => broken.read_log(&format!("{}/{}", pod.namespace, pod.name)),
+        None => {
+            inspect("See the pods on the node, and whether the driver's is among them.").run(sh!(
+                "kubectl get pods -A --field-selector spec.nodeName={}",
+                argument(wait.node, "NODE")
+            ))
+        }
+    };
     Some(Finding::confirmed(
         format!(
             "The driver {} is not registered on {}: {reason}.{}",
@@ -90,7 +96,7 @@ fn driver_not_registered(wait: &Wait) -> Option<Finding> {
             wait.node,
             place.unwrap_or_default()
         ),
-        remedy![pods, advice],
+        remedy![look, advice],
     ))
 }
 
@@ -109,7 +115,7 @@ fn unserved(standing: &Standing) -> Option<Finding> {
                 it.image,
                 it.state()
             ),
-            change(GET_IT_RUNNING).into(),
+            remedy![it.read_log(pod), change(GET_IT_RUNNING)],
         ),
     };
     let summary = format!(

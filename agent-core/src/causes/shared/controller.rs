@@ -77,15 +77,14 @@ impl Container {
             end.unwrap_or_default()
         )
     }
-}
 
-impl Replica {
-    pub(crate) fn read_log(&self, container: &Container) -> Inspection {
-        let (namespace, pod) = self.pod.split_once('/').unwrap_or_default();
+    /// `pod` is `namespace/name`.
+    pub(crate) fn read_log(&self, pod: &str) -> Inspection {
+        let (namespace, pod) = pod.split_once('/').unwrap_or_default();
         let [namespace, pod, name] =
-            [(namespace, "DRIVER_NAMESPACE"), (pod, "DRIVER_POD"), (&container.name, "CONTAINER")]
+            [(namespace, "DRIVER_NAMESPACE"), (pod, "DRIVER_POD"), (&self.name, "CONTAINER")]
                 .map(|(text, variable)| argument(text, variable));
-        match &container.trouble {
+        match &self.trouble {
             None => inspect("Read the sidecar's log.").run(sh!(
                 "kubectl -n {} logs {} -c {}",
                 namespace,
@@ -186,7 +185,7 @@ impl Task {
             ),
         };
         let first = match self.replica() {
-            Some(replica) => Some(replica.read_log(&replica.sidecar.container)),
+            Some(replica) => Some(replica.sidecar.container.read_log(&replica.pod)),
             // Its error shows that it runs.
             None if matches!(self.progress, Progress::Failing(_)) => None,
             None => Some(inspect(format!(

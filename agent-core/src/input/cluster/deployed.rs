@@ -8,6 +8,9 @@ use sha2::{Digest, Sha256};
 use crate::input::survey::Release;
 use crate::words::Text;
 
+/// A driver's containers start and register within this, in seconds.
+pub const STARTING: u64 = 20;
+
 /// What a sidecar does. Its name is in its container's name or image.
 #[derive(
     Clone,
@@ -64,6 +67,14 @@ pub struct Container {
     pub trouble: Option<Trouble>,
 }
 
+impl Container {
+    /// It does not run, and is not merely being created.
+    pub fn has_failed(&self) -> bool {
+        let on_its_way = ["Pending", "ContainerCreating", "PodInitializing"];
+        self.trouble.as_ref().is_some_and(|trouble| !on_its_way.contains(&&*trouble.reason))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trouble {
@@ -89,6 +100,7 @@ pub struct ControllerPod {
     /// The name by which its sidecars hold a Lease or post an Event.
     pub hostname: String,
     pub account: String,
+    pub created: u64,
     pub is_leaving: bool,
     pub traits: Traits,
     pub sidecars: Vec<Sidecar>,

@@ -54,7 +54,7 @@ fn claim(claim: core::PersistentVolumeClaim) -> Claim {
     let is_bound = phase == Some("Bound");
     // The annotation is set once a provisioner is to act, so not while a first consumer is awaited.
     let work = match provisioner {
-        _ if is_bound => resizing(&claim, &spec),
+        _ if is_bound => resizing(&claim),
         Some(_) if named.is_empty() => Some(provisioning(&claim, &spec)),
         // The claim gets its PV's name a moment before its phase.
         _ if phase != Some("Lost")
@@ -133,25 +133,27 @@ fn provisioning(
     (work, since)
 }
 
-fn resizing(
-    claim: &core::PersistentVolumeClaim,
-    spec: &core::PersistentVolumeClaimSpec,
-) -> Option<(Work, u64)> {
-    let status = claim.status.as_ref()?;
-    let asked = spec.resources.as_ref()?.requests.as_ref()?.get("storage")?;
-    let capacity = status.capacity.as_ref()?.get("storage")?;
+/// What it has and what it asks for, if that is more.
+pub fn shortfall(claim: &core::PersistentVolumeClaim) -> Option<(String, String)> {
+    let asked = claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?;
+    let capacity = claim.status.as_ref()?.capacity.as_ref()?.get("storage")?;
+    (bytes(asked)? > bytes(capacity)?).then(|| (capacity.0.clone(), asked.0.clone()))
+}
+
+fn resizing(claim: &core::PersistentVolumeClaim) -> Option<(Work, u64)> {
+    let (status, (capacity, asked)) = (claim.status.as_ref()?, shortfall(claim)?);
     // The rest is done by kubelet once a pod has the volume, and that node's agent watches it.
     let mut conditions = status.conditions.iter().flatten();
     let mut stages = status.allocated_resource_statuses.iter().flatten();
     let is_nodes_turn = conditions.any(|condition| condition.type_ == "FileSystemResizePending")
         || stages.any(|(_, stage)| stage.starts_with("Node"));
-    if is_nodes_turn || bytes(asked)? <= bytes(capacity)? {
+    if is_nodes_turn {
         return None;
     }
     let since = set_at(claim, |fields| {
         fields.pointer("/f:spec/f:resources/f:requests/f:storage").is_some()
     });
-    Some((Work::Resize { capacity: capacity.0.clone(), asked: asked.0.clone() }, since))
+    Some((Work::Resize { capacity, asked }, since))
 }
 
 impl Row for core::PersistentVolume {

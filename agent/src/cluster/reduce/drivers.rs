@@ -180,6 +180,7 @@ pub fn controller(pod: &core::Pod) -> Option<ControllerPod> {
     Some(ControllerPod {
         hostname: hostname.clone().unwrap_or_else(|| pod.name_any().chars().take(63).collect()),
         account: spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
+        created: created(pod),
         is_leaving: pod.metadata.deletion_timestamp.is_some(),
         traits: traits(pod, spec),
         sidecars,

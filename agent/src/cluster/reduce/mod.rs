@@ -1,6 +1,6 @@
 //! Reduces objects of the API to the rows that the engine needs.
 
-mod claims;
+pub mod claims;
 pub mod drivers;
 pub mod manifest;
 mod pods;

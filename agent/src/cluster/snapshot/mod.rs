@@ -4,6 +4,7 @@
 
 pub mod writer;
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
@@ -53,6 +54,9 @@ pub struct Head {
     pub left_out: usize,
     /// Claims and attachments that have waited too long, and have no diagnosis yet.
     pub undecided: usize,
+    /// They keep a claim or an attachment waiting, though not yet for too long.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaited_drivers: BTreeSet<String>,
     /// Those that can hide an incident.
     pub blind_spots: Vec<String>,
     /// The reporter wrote this as it exited.

@@ -126,7 +126,8 @@ impl Writer {
     /// Returns what the snapshot says of itself, and its size.
     async fn write_current(&self, engine: &Asker) -> Result<(Head, usize)> {
         let mut written = self.written.lock().await;
-        let Some(Open { lines, undecided, volumes, mut report }) = engine.ask(Query::Open).await
+        let Some(Open { lines, undecided, awaited_drivers, volumes, mut report }) =
+            engine.ask(Query::Open).await
         else {
             anyhow::bail!("the engine does not answer");
         };
@@ -138,6 +139,7 @@ impl Writer {
             node: self.node.clone(),
             written: Timestamp::now(),
             undecided,
+            awaited_drivers,
             blind_spots: self.blind_spots(),
             ..Head::default()
         };

@@ -86,9 +86,12 @@ pub fn a_provisioner_that_may_not_list_pvs_gets_the_right(rig: &Rig) -> Result<(
     cluster.kubectl(&["patch", "clusterrole", &controller.namespace, "--type=json", drop_pvs])?;
     // Before any claim waits for it.
     rig.laptop().await_printed(&["explain", "driver/barred.example.org"], |printed| {
-        ["FAILED sidecar_forbidden", "--verb='create,list,watch' --resource=persistentvolumes"]
-            .iter()
-            .all(|part| printed.stdout.contains(part))
+        [
+            "FAILED sidecar_forbidden",
+            "--verb='create,delete,get,list,patch,watch' --resource=persistentvolumes",
+        ]
+        .iter()
+        .all(|part| printed.stdout.contains(part))
     })?;
     let (first, claim) = (controller.await_pod(cluster)?, claim_on(rig, &controller)?);
     let administrator =
