@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
@@ -125,7 +126,10 @@ impl Backend {
                     .iter()
                     .any(|it| it["name"] == name && it["state"]["running"].is_object())
             };
+            // One that crashes runs for a moment too, but never opens its log.
+            let log = log_file(text(&pod["metadata"]["name"]), "plugin");
             let is_at_work = runs("plugin")
+                && Path::new(&log).exists()
                 && pod["metadata"]["deletionTimestamp"].is_null()
                 && pod["metadata"]["annotations"][HANGS].is_null();
             for job in JOBS.into_iter().filter(|job| is_at_work && runs(&format!("csi-{job}"))) {

@@ -107,8 +107,9 @@ pub fn a_plugin_that_crashes_is_quoted(rig: &Playground) -> Result<()> {
     let plugin = CsiDriver { adjust, ..CsiDriver::new("crashing.example.org") };
     plugin.declare(&rig.cluster)?;
     plugin.start(&rig.cluster)?;
-    let doctor = format!("mountscope doctor --driver {}", plugin.name);
-    rig.admin.expect(&doctor, &["logged last: \"cannot read its settings\"", "logs crashing-"])?;
+    let doctor = format!("mountscope doctor --driver {}; echo exit $?", plugin.name);
+    rig.admin
+        .expect(&doctor, &["last: \"cannot read its settings\"", "logs crashing-", "exit 1"])?;
     plugin.stop(&rig.cluster)
 }
 
@@ -136,7 +137,7 @@ pub fn a_plugin_whose_mounts_do_not_propagate(rig: &Playground) -> Result<()> {
         )?;
     }
     let doctor = format!("mountscope doctor --driver {}", plugin.name);
-    rig.admin.expect(&doctor, &["Its provisioner and resizer run"])?;
+    rig.admin.expect(&format!("{doctor}; true"), &["Its provisioner and resizer run"])?;
     rig.ensure_manual_shows("check.md", &doctor)?;
     let incidents = format!("mountscope incidents --driver {}", plugin.name);
     rig.admin.expect(&incidents, &[&format!("{NODE} warning propagation_missing")])?;

@@ -11,7 +11,7 @@ use test_node::kubelet::Volume;
 use test_node::lab::Lab;
 
 use crate::laptop::Laptop;
-use crate::rig::{NAMESPACE, blank_volume, helm};
+use crate::rig::{CPU, NAMESPACE, blank_volume, helm};
 use crate::{DEPLOY, REPOSITORY, image_archive};
 
 pub const DRIVER: &str = "disk.example.org";
@@ -40,7 +40,7 @@ impl Playground {
             volumes: Mutex::default(),
         };
         rig.cluster.tenant(NAMESPACE)?;
-        let values = format!("--set=image.repository={REPOSITORY},agent.stallAfter=20s");
+        let values = format!("--set=image.repository={REPOSITORY},agent.stallAfter=20s,{CPU}");
         helm(&rig.cluster, &["install", NAMESPACE, &format!("{DEPLOY}/chart"), &values])?;
         let controller = Controller::deploy(&rig.cluster, DRIVER, &JOBS, |_| {})?;
         rig.install(CsiDriver::attaching(DRIVER))?;

@@ -19,6 +19,8 @@ use crate::{DEPLOY, REPOSITORY, image_archive};
 
 pub const DRIVER: &str = "plain.example.org";
 /// Also the release's name.
+/// The lab's control plane shares the node's cores, and would starve pods with the default requests.
+pub const CPU: &str = "agent.resources.requests.cpu=500m,cluster.resources.requests.cpu=250m";
 pub const NAMESPACE: &str = "mountscope";
 pub const RUNBOOKS: &str = "https://example.org/docs";
 pub const OPERATOR_GROUP: &str = "monitoring.coreos.com";
@@ -56,7 +58,8 @@ impl Rig {
 
         let (chart, image) = (format!("{DEPLOY}/chart"), format!("image.repository={REPOSITORY}"));
         let more = format!("grafana.rules.enabled=true,alerts.runbookBase={RUNBOOKS}");
-        let values = ["--set", &image, "--set", &more, "--set", HURRY, "--set", SIGNATURE];
+        let values =
+            ["--set", &image, "--set", &more, "--set", HURRY, "--set", SIGNATURE, "--set", CPU];
         cluster.tenant(NAMESPACE)?;
         helm(&cluster, &[&["install", NAMESPACE, &chart], &values[..]].concat())?;
         let rules =
