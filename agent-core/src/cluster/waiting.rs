@@ -23,6 +23,8 @@ pub enum End {
     Succeeded,
     /// It is still there, and waits for something else or for nothing.
     NoLongerWaits,
+    /// The controller has done its part of an expansion, and the claim has yet to grow.
+    NodesTurn,
     Gone,
 }
 
@@ -149,6 +151,9 @@ pub(super) fn end_of(view: &View, subject: &Subject, key: &Key) -> End {
         Subject::Claim(name) => match view.claim(name).filter(|claim| claim.uid == key.workload) {
             None => if_gone(),
             Some(claim) if claim.deletion.is_some() => End::Gone,
+            Some(claim) if claim.is_short && key.operation == OperationKind::Expand => {
+                End::NodesTurn
+            }
             Some(claim) if !claim.pv.is_empty() => End::Succeeded,
             Some(claim) if claim.request.is_some() => End::NoLongerWaits,
             Some(_) => End::Gone,

@@ -21,6 +21,9 @@ pub(super) fn condition(node: &Node, key: &Key, incident: &Incident) -> Conditio
         None => Condition::not_known("it still waits"),
         Some(End::Succeeded) => Condition::succeeded("the operation has succeeded"),
         Some(End::NoLongerWaits) => Condition::cleared(NO_LONGER_WAITS),
+        Some(End::NodesTurn) => Condition::cleared(
+            "the controller has done its part, and the claim grows once kubelet has done the node's",
+        ),
         Some(End::Gone) => Condition::Gone,
     }
 }

@@ -231,6 +231,12 @@ fn a_resize_is_stalled_if_its_class_allows_one_and_quotes_no_earlier_failure() {
 }
 
 #[test]
+fn a_resize_has_not_succeeded_when_only_the_controllers_part_has() {
+    let (mut api, short) = (Api::new(), Some(Claim { is_short: true, ..bound() }));
+    assert_eq!(api.resize(true).wait(40).set_claim(short).told(), ["resize_stalled", "cleared"]);
+}
+
+#[test]
 fn a_detachment_is_stalled_once_it_has_had_its_time_and_names_the_pod_that_comes_later() {
     let mut api = Api::new();
     assert_eq!(api.set_claim(Some(bound())).attach("a", true).wait(30).told(), NOTHING);

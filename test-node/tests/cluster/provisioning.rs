@@ -93,7 +93,9 @@ pub fn a_claim_that_no_resizer_takes_up(rig: &Rig) -> Result<()> {
     // A resizer has done its part, and the rest waits for a pod.
     let pending = json!([{"type": "FileSystemResizePending", "status": "True"}]);
     patch("pvc/data", &["--subresource=status"], json!({"status": {"conditions": pending}}))?;
-    rig.checks.await_resolution(&event).map(drop)
+    let end = rig.checks.await_resolution(&event)?;
+    ensure!(end.reason == "cleared" && end.names("kubelet"), "{}", end.line);
+    Ok(())
 }
 
 pub fn waiting_for_a_populator_is_no_fault(rig: &Rig) -> Result<()> {

@@ -16,6 +16,8 @@ pub struct Claim {
     pub provisioner: String,
     /// Its access mode is ReadWriteOncePod.
     pub is_for_one_pod: bool,
+    /// It has less than it asks for.
+    pub is_short: bool,
     pub deletion: Option<Box<Deletion>>,
     pub request: Option<Box<Request>>,
 }

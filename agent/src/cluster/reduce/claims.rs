@@ -78,6 +78,7 @@ fn claim(claim: core::PersistentVolumeClaim) -> Claim {
         pv: if is_bound || work.is_none() { named } else { String::new() },
         provisioner: short(provisioner.map_or("", String::as_str)),
         is_for_one_pod: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
+        is_short: shortfall(&claim).is_some(),
         deletion: deletion(&claim).map(Box::new),
         request: work.map(|(work, since)| Box::new(Request { class, since, work })),
     }
