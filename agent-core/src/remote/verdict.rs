@@ -147,7 +147,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Only a note in the log of an agent that is ready shows that the mount was checked.
-    fn of_mount(&self, pod: &Pod, volume: api::Volume) -> Vec<api::Event> {
+    fn of_mount(&mut self, pod: &Pod, volume: api::Volume) -> Vec<api::Event> {
         let View { lines, heard, .. } = self.view;
         let is_heard = heard.contains(&pod.node);
         let latest = |operation: &str| {
@@ -186,9 +186,7 @@ impl<'a> Judge<'a> {
                 let owed = format!("The claim asks for {asked}, and still has {capacity}.");
                 checks.retain(|check| check.name != "size");
                 checks.push(not_checked("size", &owed));
-                Check::Inconclusive(format!(
-                    "{owed} After the controller's part of an expansion, kubelet does the node's within about two minutes."
-                ))
+                Check::Inconclusive(owed + &self.expansion_on_node(pod))
             }
             _ => Check::Inconclusive(summary.clone()),
         };
@@ -197,6 +195,15 @@ impl<'a> Judge<'a> {
         let start = start.map(|start| api::Event { volume: Some(named(start)), ..start.clone() });
         let checked = api::Event { summary, checks, volume: Some(named(note)), ..note.clone() };
         std::iter::once(verdict.apply(checked)).chain(start).collect()
+    }
+
+    /// kubelet can refuse its part without a call, as when a Secret is missing, and no agent sees that.
+    fn expansion_on_node(&mut self, pod: &Pod) -> String {
+        let warning = self.last_warning(&pod.summary.namespace, &pod.summary.uid);
+        match self.view.warnings.get(&pod.summary.uid) {
+            Some(last) if last.reason.ends_with("ResizeFailed") => warning,
+            _ => " After the controller's part of an expansion, kubelet does the node's within about two minutes.".to_owned(),
+        }
     }
 
     fn of_unused(&mut self, claim: &Claim) -> api::Event {

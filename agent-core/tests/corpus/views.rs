@@ -12,6 +12,7 @@ use mountscope_core::remote::name::Resource;
 use mountscope_core::remote::objects::{Objects, Other};
 use mountscope_core::remote::{Question, View, explain, warnings_wanted};
 use mountscope_core::time::unix_seconds;
+use serde_json::json;
 
 use crate::table::CORPUS;
 
@@ -288,7 +289,14 @@ fn a_pod_whose_wait_is_no_incident_yet_is_pointed_to_doctor() {
 fn a_volume_is_not_healthy_while_its_claim_asks_for_more_than_it_has() {
     let (question, mut view) = checked_pod();
     view.objects.claims[0].shortfall = Some(("32Mi".into(), "64Mi".into()));
-    assert_unknown(&(question, view), &["asks for 64Mi, and still has 32Mi"]);
+    let (owed, uid) =
+        ("asks for 64Mi, and still has 32Mi", view.objects.pods[0].summary.uid.clone());
+    for (reason, part) in [("Unhealthy", "two minutes"), ("VolumeResizeFailed", "no Secret")] {
+        let warning =
+            json!({"age": {"secs": 1, "nanos": 0}, "reason": reason, "message": "no Secret"});
+        view.warnings.insert(uid.clone(), serde_json::from_value(warning).unwrap());
+        assert_unknown(&(question.clone(), view.clone()), &[owed, part]);
+    }
 }
 
 #[test]

@@ -107,9 +107,20 @@ impl Tenant<'_> {
 
     /// Does a provisioner's part: makes a PV for the claim. Returns once they are bound.
     pub fn provide(&self, object: Object, driver: &str, volume: Volume) -> Result<Claim> {
+        self.provide_with(object, driver, volume, |_| {})
+    }
+
+    /// `adjust` may change the PV's spec.
+    pub fn provide_with(
+        &self,
+        object: Object,
+        driver: &str,
+        volume: Volume,
+        adjust: impl FnOnce(&mut Value),
+    ) -> Result<Claim> {
         let wanted = self.cluster.api.get(&object)?.unwrap_or_default();
         let class = text(&wanted["spec"]["storageClassName"]);
-        self.add_volume(&object.name, class, driver, &volume, |_| {})?;
+        self.add_volume(&object.name, class, driver, &volume, adjust)?;
         self.await_bound(Claim { object, driver: driver.into(), volume })
     }
 

@@ -124,6 +124,7 @@ fn faults_are_found_before_a_pod_and_placed_after() -> Result<()> {
                 &questions::one_bad_node_is_named,
                 &questions::one_bad_volume_is_named_after_it_has_moved,
                 &questions::a_slow_attacher_is_named,
+                &questions::nothing_is_healthy_while_an_expansion_waits_for_either_part,
                 &questions::a_script_waits_for_a_workload_and_follows_its_incident,
             ],
         ],

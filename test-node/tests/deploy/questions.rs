@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 use test_node::agent::for_the_corpus;
-use test_node::cluster::{CsiDriver, NODE, Pod, SECOND_NODE, Tenant};
+use test_node::cluster::{CsiDriver, NODE, Object, Pod, SECOND_NODE, Tenant};
 use test_node::lab::eventually;
 use test_node::lab::image::IMAGE;
 use test_node::process::Process;
@@ -144,6 +144,36 @@ pub fn a_slow_attacher_is_named(rig: &Playground) -> Result<()> {
     rig.admin
         .run(&format!("mountscope explain --exit-code volumeattachment/{attachment}"))
         .map(drop)
+}
+
+pub fn nothing_is_healthy_while_an_expansion_waits_for_either_part(rig: &Playground) -> Result<()> {
+    let (api, tenant) = (&rig.cluster.api, rig.cluster.tenant("growing")?);
+    let plugin = CsiDriver::new("growing.example.org").install(&rig.cluster)?;
+    rig.add_class("growing", &plugin.name, json!({"allowVolumeExpansion": true}))?;
+    let (request, volume) =
+        (tenant.pending_claim("data", "growing")?, rig.blank_volume("growing")?);
+    let claim = tenant.provide_with(request, &plugin.name, volume, |spec| {
+        spec["csi"]["nodeExpandSecretRef"] = json!({"namespace": "growing", "name": "forgotten"})
+    })?;
+    let pod = tenant.pod_on(NODE, "app", &[&claim.object])?;
+    rig.admin.expect("mountscope explain growing/app", &["HEALTHY"])?;
+
+    let size = json!({"storage": "2Gi"});
+    api.patch(&claim.object, &json!({"spec": {"resources": {"requests": size}}}))?;
+    rig.admin.expect("mountscope explain sc/growing", &["UNKNOWN", "waits for its controller"])?;
+
+    // A resizer's part. The annotation makes kubelet look at once.
+    let pv = Object::new("v1", "PersistentVolume", "", &claim.volume.pv);
+    api.patch(&pv, &json!({"spec": {"capacity": size}}))?;
+    let pending = json!([{"type": "FileSystemResizePending", "status": "True"}]);
+    let stage = json!({"storage": "NodeResizePending"});
+    api.patch_status(
+        &claim.object,
+        &json!({"conditions": pending, "allocatedResources": size, "allocatedResourceStatuses": stage}),
+    )?;
+    api.patch(&pod.object, &json!({"metadata": {"annotations": {"resized": "true"}}}))?;
+    let parts = ["UNKNOWN", "asks for 2Gi", "VolumeResizeFailed", "forgotten"];
+    rig.admin.expect("mountscope explain growing/app", &parts).map(drop)
 }
 
 pub fn a_script_waits_for_a_workload_and_follows_its_incident(rig: &Playground) -> Result<()> {
