@@ -60,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_check_blockedup_turns_away_only_those_in_its_own_place_and_only_while_it_lasts() {
+    fn a_lookup_that_hangs_turns_away_only_those_in_its_own_place_and_only_while_it_lasts() {
         let ((entered, has_entered), (release, released)) =
             (mpsc::channel(), mpsc::channel::<()>());
         let stuck = thread::spawn(move || {

@@ -7,8 +7,8 @@ use mountscope_core::input::facts::Holder;
 use mountscope_core::paths;
 use procfs::process::{FDTarget, Process, all_processes};
 
-use super::hangs;
 use super::view::{Resolved, View};
+use super::{hangs, sysfs};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// mount(8) looks for its helpers here, whatever PATH says.
@@ -76,7 +76,7 @@ pub fn open_files(process: &Process) -> impl Iterator<Item = (i32, std::path::Pa
 
 /// The names of all processes, as far as the kernel keeps them.
 pub fn names() -> HashSet<String> {
-    others().map(|process| name(&process)).collect()
+    pids().filter_map(|pid| sysfs::read(format!("/proc/{pid}/comm"))).collect()
 }
 
 pub fn is_privileged(pid: u32) -> Option<bool> {
@@ -91,24 +91,37 @@ fn search_path(view: &View) -> Option<String> {
     Some(own.map_or(DEFAULT_PATH.into(), |path| String::from_utf8_lossy(path).into_owned()))
 }
 
-fn locations(view: &View, search_path: &str, program: &str) -> impl Iterator<Item = Resolved> {
-    let extra = if program.starts_with("mount.") { MOUNT_HELPER_PATH } else { "" };
-    let directories =
-        search_path.split(':').chain(extra.split(':')).filter(|own| own.starts_with('/'));
-    directories.map(move |directory| view.resolve(&format!("{directory}/{program}")))
+/// Those of a search path that may exist, each once: /bin and /sbin are often links into /usr.
+fn directories(view: &View, search_path: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for directory in search_path.split(':').filter(|directory| directory.starts_with('/')) {
+        let Resolved { path, exists } = view.resolve(directory);
+        if exists != Some(false) && !found.contains(&path) {
+            found.push(path);
+        }
+    }
+    found
+}
+
+fn locations(view: &View, directories: &[String], program: &str) -> impl Iterator<Item = Resolved> {
+    directories.iter().map(move |directory| view.resolve(&format!("{directory}/{program}")))
 }
 
 /// Those of `programs` that are sure not to be on the process's PATH.
 pub fn missing_programs(view: &View, programs: &[String]) -> Vec<String> {
     let Some(path) = programs.first().and_then(|_| search_path(view)) else { return Vec::new() };
-    let is_missing =
-        |program: &&String| locations(view, &path, program).all(|own| own.exists == Some(false));
+    let [usual, of_mount] =
+        [&path, &format!("{path}:{MOUNT_HELPER_PATH}")].map(|path| directories(view, path));
+    let is_missing = |program: &&String| {
+        let searched = if program.starts_with("mount.") { &of_mount } else { &usual };
+        locations(view, searched, program).all(|file| file.exists == Some(false))
+    };
     programs.iter().filter(is_missing).cloned().collect()
 }
 
 pub fn has_busybox_blkid(view: &View) -> bool {
-    let path = search_path(view).unwrap_or_default();
-    let blkid = locations(view, &path, "blkid").find(|own| own.exists == Some(true));
+    let searched = directories(view, &search_path(view).unwrap_or_default());
+    let blkid = locations(view, &searched, "blkid").find(|own| own.exists == Some(true));
     blkid.is_some_and(|own| paths::file_name(&own.path).starts_with("busybox"))
 }
 
