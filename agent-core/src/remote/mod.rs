@@ -22,10 +22,11 @@ use self::objects::Objects;
 use self::slice::Slice;
 use self::verdict::Judge;
 use crate::api;
-use crate::cause::Kind;
+use crate::cause::{Cause, Kind};
 use crate::health::review;
 use crate::incidents::history::{answers_to, select};
 use crate::incidents::search;
+use crate::input::cluster::LogLine;
 use crate::time::unix_seconds;
 use crate::words::Text;
 
@@ -58,6 +59,8 @@ pub struct View {
     /// By UID, for those that [`warnings_wanted`] names.
     pub warnings: BTreeMap<String, Warning>,
     pub slice: Slice,
+    /// Of the first [`missed_plugin`], if it has crashed.
+    pub last_words: Vec<LogLine>,
     pub fleet: Fleet,
     /// What could not be read, or may be out of date.
     pub caveats: BTreeSet<String>,
@@ -105,6 +108,14 @@ pub fn warnings_wanted(view: &View, question: &Question) -> BTreeSet<(String, St
     judge.quoted
 }
 
+/// The node and the driver of an open incident that says the plugin is not there.
+pub fn missed_plugin(event: &api::Event) -> Option<(&str, &str)> {
+    let is_missed =
+        matches!(event.cause.parse(), Ok(Cause::DriverNotRegistered | Cause::PluginDied));
+    (is_missed && Kind::is_open(&event.kind))
+        .then_some((&event.node, &event.volume.as_ref()?.driver))
+}
+
 pub fn explain(view: &View, question: &Question) -> api::Explanation {
     let View { objects, lines, .. } = view;
     let (mut found, mut caveats) = (question.select(lines), view.caveats.clone());
@@ -148,6 +159,9 @@ pub fn explain(view: &View, question: &Question) -> api::Explanation {
         found.neighbours = lines.iter().filter_map(|event| event.volume.clone()).collect();
     }
     context::arrange(&mut found.events);
+    if let Some(event) = found.events.iter_mut().find(|event| missed_plugin(event).is_some()) {
+        event.steps.extend(view.last_words.iter().map(slice::step));
+    }
     if !question.for_bundle {
         for event in &mut found.events {
             context::note_recovery(event, &view.fleet, &view.slice);

@@ -249,7 +249,7 @@ fn is_only_a_wait(examined: &Examined, cause: Cause) -> bool {
     }
 }
 
-fn step(line: &LogLine) -> api::Step {
+pub(super) fn step(line: &LogLine) -> api::Step {
     let run = if line.source.is_previous { ", last run" } else { "" };
     api::Step {
         r#type: "container_log".to_owned(),

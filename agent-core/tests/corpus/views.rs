@@ -300,6 +300,28 @@ fn a_volume_is_not_healthy_while_its_claim_asks_for_more_than_it_has() {
 }
 
 #[test]
+fn a_plugins_last_words_are_shown_only_where_it_is_missed() {
+    for (name, count) in [("driver_not_registered-pod-agentless", 1), ("failing_pod", 0)] {
+        let (question, mut view) = load(name);
+        let line = json!({"source": {"pod": "a/plugin"}, "text": "no settings"});
+        view.last_words = vec![serde_json::from_value(line).unwrap()];
+        let steps = explain(&view, &question).events.remove(0).steps;
+        assert_eq!(steps.iter().filter(|step| step.text == "no settings").count(), count);
+    }
+}
+
+#[test]
+fn a_sidecars_error_is_in_the_summary_once_though_it_has_logged_it_too() {
+    let (question, mut view) = load("delete_stalled-persistentvolume");
+    let answer = &mut view.slice.subjects[0];
+    let text = answer.details.events[0].message.clone();
+    answer.log = vec![serde_json::from_value(json!({"text": text})).unwrap()];
+    let summary = explain(&view, &question).events.remove(0).summary;
+    let end = text.rsplit("desc = ").next().unwrap();
+    assert_eq!(summary.matches(end).count(), 1, "{summary}");
+}
+
+#[test]
 fn a_claim_that_a_pod_holds_is_not_said_to_wait_for_the_controller() {
     let (question, view) = load("failing_pod");
     let fleet = Fleet { is_whole: true, ..Fleet::default() };

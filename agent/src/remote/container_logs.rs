@@ -9,13 +9,15 @@ use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use k8s_openapi::api::storage::v1::CSIDriver;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::LogParams;
+use mountscope_core::api;
 use mountscope_core::causes::Denial;
 use mountscope_core::cluster::Examined;
 use mountscope_core::cluster::logs::{Sieve, in_words};
 use mountscope_core::doctor::{Installation, Plugins};
-use mountscope_core::input::cluster::{LogLine, LogSource};
+use mountscope_core::input::cluster::{Container, LogLine, LogSource};
 use mountscope_core::remote::objects::Objects;
 use mountscope_core::remote::slice::Slice;
+use mountscope_core::remote::{View, missed_plugin};
 use mountscope_core::time::Moment;
 use mountscope_core::words::{Text, clip};
 
@@ -26,6 +28,7 @@ use crate::redact::{Redactor, without_last_word};
 const CONTROLLERS_LINES: i64 = 5000;
 /// A program says why it ends in its last few.
 const WORKLOADS_LINES: i64 = 40;
+const LAST_WORDS: usize = 5;
 const MAX_LOG_BYTES: i64 = 16 << 20;
 const MAX_LINE_BYTES: usize = 16 << 10;
 const SHOWN_BYTES: usize = 600;
@@ -39,6 +42,12 @@ fn masked(line: &str, public: &[String]) -> Text {
     let mut redactor = Redactor::default();
     redactor.note_public(public.iter().map(String::as_str), Moment::default());
     Text::redacted(clip(&redactor.mask(&redactor.prose(line.as_bytes(), usize::MAX)), SHOWN_BYTES))
+}
+
+/// The log of a container that is not running, if it ever has.
+fn crash_of(pod: &str, container: &Container) -> Option<LogSource> {
+    container.trouble.as_ref()?.last_end.as_ref()?;
+    Some(LogSource { pod: pod.to_owned(), container: container.name.clone(), is_previous: false })
 }
 
 impl Remote {
@@ -123,29 +132,47 @@ impl Remote {
         caveats
     }
 
+    /// The last few lines that are not empty, and why the log could not be read.
+    async fn last_words(&self, source: &LogSource) -> (Vec<LogLine>, Option<String>) {
+        let mut lines = Vec::new();
+        let take =
+            |time, line: &str| lines.extend((!line.is_empty()).then(|| (time, in_words(line))));
+        let failure = self.tail(source, WORKLOADS_LINES, take).await;
+        let last = lines.drain(lines.len().saturating_sub(LAST_WORDS)..).map(|(time, line)| {
+            LogLine { source: source.clone(), time, text: masked(&line, &[]), is_about_it: false }
+        });
+        (last.collect(), failure)
+    }
+
     /// Adds what the first few node plugins that have crashed logged last.
     pub(super) async fn read_plugins_logs(&self, installation: &mut Installation) {
         for Plugins { pods, last_words, .. } in &mut installation.plugins {
-            let crashed = pods.values().filter_map(|(pod, broken)| {
-                let container = broken
-                    .as_ref()
-                    .filter(|it| it.trouble.iter().any(|it| it.last_end.is_some()))?;
-                Some(LogSource {
-                    pod: pod.clone(),
-                    container: container.name.clone(),
-                    is_previous: false,
-                })
-            });
+            let crashed = pods.values().filter_map(|(pod, broken)| crash_of(pod, broken.as_ref()?));
             for source in crashed.take(MAX_ASKED) {
-                let mut last = None;
-                let take = |_, line: &str| {
-                    last = Some(line.to_owned()).filter(|it| !it.is_empty()).or(last.take())
-                };
-                let failure = self.tail(&source, WORKLOADS_LINES, take).await;
-                last_words.extend(last.map(|line| (source.pod, masked(&in_words(&line), &[]))));
+                let (mut lines, failure) = self.last_words(&source).await;
+                last_words.extend(lines.pop().map(|line| (source.pod, line.text)));
                 installation.skipped.extend(failure.filter(|_| installation.skipped.is_empty()));
             }
         }
+    }
+
+    /// Adds the same for the plugin that the first of these events misses.
+    pub(super) async fn read_missed_plugins_log(
+        &self,
+        events: &[api::Event],
+        view: &mut View,
+    ) -> Result<()> {
+        let Some((node, driver)) = events.iter().find_map(missed_plugin) else { return Ok(()) };
+        let crashed = self.plugins_on(node).await?.into_iter().find_map(|pod| {
+            let plugin = pod.plugin.filter(|plugin| plugin.traits.names_driver(driver))?;
+            crash_of(&format!("{}/{}", pod.namespace, pod.name), plugin.broken.as_ref()?)
+        });
+        if let Some(source) = crashed {
+            let (lines, failure) = self.last_words(&source).await;
+            view.last_words = lines;
+            view.caveats.extend(failure);
+        }
+        Ok(())
     }
 
     /// Adds the containers that have crashed on a volume, and returns what could not be read.

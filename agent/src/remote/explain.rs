@@ -264,6 +264,9 @@ impl Remote {
         if !question.for_bundle && (scope.is_some() || context::is_wanted(&events)) {
             view.fleet = self.fleet(&events, scope.as_ref()).await?;
         }
+        if scope.is_none() {
+            self.read_missed_plugins_log(&events, &mut view).await?;
+        }
         for (namespace, uid) in warnings_wanted(&view, question) {
             if let Some(warning) = self.last_warning(&namespace, &uid).await? {
                 view.warnings.insert(uid, warning);

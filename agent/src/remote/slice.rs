@@ -353,6 +353,16 @@ impl Remote {
         Ok((slice, caveats))
     }
 
+    /// None, if the user may not list all pods.
+    pub(super) async fn plugins_on(&self, node: &str) -> Result<Vec<workload::Pod>> {
+        let (kubernetes, mut plugins) = (&self.kubernetes, Vec::new());
+        let take =
+            |pod: Pod| plugins.extend(Some(node::summary(&pod)).filter(|pod| pod.plugin.is_some()));
+        let fields = format!("spec.nodeName={node}");
+        if_allowed(kubernetes.list(kubernetes.api(None), &fields, take).await)?;
+        Ok(plugins)
+    }
+
     /// What an agent would ask about a pod that waits on its node.
     pub(super) async fn waited(
         &self,
@@ -384,19 +394,10 @@ impl Remote {
         let csi_node = if_allowed(kubernetes.get::<CSINode>(&pod.node).await)?.flatten();
         let registered = csi_node
             .map(|it| it.spec.drivers.into_iter().map(|driver| driver.name).collect::<Vec<_>>());
-        let mut plugins = Vec::new();
-        if registered.as_ref().is_some_and(|names| {
+        let lacks_a_driver = registered.as_ref().is_some_and(|names| {
             summary.volumes().iter().any(|volume| !names.contains(&volume.driver))
-        }) {
-            let take = |pod: Pod| {
-                plugins.extend(Some(node::summary(&pod)).filter(|pod| pod.plugin.is_some()))
-            };
-            if_allowed(
-                kubernetes
-                    .list(kubernetes.api(None), &format!("spec.nodeName={}", pod.node), take)
-                    .await,
-            )?;
-        }
+        });
+        let plugins = if lacks_a_driver { self.plugins_on(&pod.node).await? } else { Vec::new() };
         let age = std::time::Duration::from_secs(slice.time.saturating_sub(pod.scheduled));
         Ok(Some(Waited {
             pod: summary,

@@ -110,6 +110,13 @@ pub fn a_plugin_that_crashes_is_quoted(rig: &Playground) -> Result<()> {
     let doctor = format!("mountscope doctor --driver {}; echo exit $?", plugin.name);
     rig.admin
         .expect(&doctor, &["last: \"cannot read its settings\"", "logs crashing-", "exit 1"])?;
+    let tenant = rig.cluster.tenant("crashing")?;
+    let claim = tenant.claim(&plugin.name, rig.blank_volume("crashing")?)?;
+    let pod = tenant.pod_on(NODE, "app", &[&claim.object])?;
+    let parts =
+        ["driver_not_registered", "Log of kube-system/crashing-", "cannot read its settings"];
+    rig.admin.expect("mountscope explain crashing/app", &parts)?;
+    rig.cluster.remove(&pod)?;
     plugin.stop(&rig.cluster)
 }
 

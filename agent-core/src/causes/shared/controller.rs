@@ -195,8 +195,9 @@ impl Task {
         };
         let advice = advice.unwrap_or_else(|| change("Fix what keeps it from its work.").into());
         let summary = format!("{} {state} {}", stuck.describe(self), self.place());
-        Finding::confirmed(summary, remedy![first, advice])
-            .detail(self.log.last().map(LogLine::quoted))
+        // A sidecar logs the error that it posts, and the summary has that already.
+        let logged = self.log.last().filter(|_| !matches!(self.progress, Progress::Failing(_)));
+        Finding::confirmed(summary, remedy![first, advice]).detail(logged.map(LogLine::quoted))
     }
 }
 
