@@ -108,11 +108,11 @@ pub fn warnings_wanted(view: &View, question: &Question) -> BTreeSet<(String, St
     judge.quoted
 }
 
-/// The node and the driver of an open incident that says the plugin is not there.
+/// The node and the driver of an open incident whose remedy is to read the missing plugin's log.
 pub fn missed_plugin(event: &api::Event) -> Option<(&str, &str)> {
-    let is_missed =
-        matches!(event.cause.parse(), Ok(Cause::DriverNotRegistered | Cause::PluginDied));
-    (is_missed && Kind::is_open(&event.kind))
+    let is_missed = event.cause.parse() == Ok(Cause::DriverNotRegistered);
+    let has_log = event.remedy.iter().any(|step| step.command.contains(" logs "));
+    (is_missed && has_log && Kind::is_open(&event.kind))
         .then_some((&event.node, &event.volume.as_ref()?.driver))
 }
 

@@ -5,12 +5,15 @@ use std::path::PathBuf;
 
 use mountscope_core::api::{Event, Volume};
 use mountscope_core::doctor::{Line, Severity};
-use mountscope_core::input::cluster::{Attachment, ClusterView};
+use mountscope_core::input::cluster::{
+    Attachment, ClusterView, Container, NodePlugin, Trouble, fingerprint,
+};
+use mountscope_core::input::workload::Pod;
 use mountscope_core::remote::context::{bring_up_to_date, reach};
 use mountscope_core::remote::fleet::Fleet;
 use mountscope_core::remote::name::Resource;
 use mountscope_core::remote::objects::{Objects, Other};
-use mountscope_core::remote::{Question, View, explain, warnings_wanted};
+use mountscope_core::remote::{Question, View, explain, missed_plugin, warnings_wanted};
 use mountscope_core::time::unix_seconds;
 use serde_json::json;
 
@@ -300,14 +303,20 @@ fn a_volume_is_not_healthy_while_its_claim_asks_for_more_than_it_has() {
 }
 
 #[test]
-fn a_plugins_last_words_are_shown_only_where_it_is_missed() {
-    for (name, count) in [("driver_not_registered-pod-agentless", 1), ("failing_pod", 0)] {
-        let (question, mut view) = load(name);
-        let line = json!({"source": {"pod": "a/plugin"}, "text": "no settings"});
-        view.last_words = vec![serde_json::from_value(line).unwrap()];
-        let steps = explain(&view, &question).events.remove(0).steps;
-        assert_eq!(steps.iter().filter(|step| step.text == "no settings").count(), count);
-    }
+fn a_plugins_log_is_wanted_and_shown_only_if_it_has_crashed() {
+    let (question, mut view) = load("driver_not_registered-pod-agentless");
+    assert_eq!(missed_plugin(&explain(&view, &question).events[0]), None);
+
+    let wait = &mut view.slice.waits[0];
+    let trouble = Some(Trouble { last_end: Some(("Error".into(), 1)), ..Trouble::default() });
+    let broken = Some(Container { trouble, ..Container::default() });
+    let mut plugin = NodePlugin { broken, ..NodePlugin::default() };
+    plugin.traits.names.insert(fingerprint(&wait.pod.volumes()[0].driver));
+    wait.plugins.push(Pod { plugin: Some(plugin.into()), ..Pod::default() });
+    let line = json!({"source": {"pod": "a/plugin"}, "text": "no settings"});
+    view.last_words = vec![serde_json::from_value(line).unwrap()];
+    let event = explain(&view, &question).events.remove(0);
+    assert!(missed_plugin(&event).is_some() && event.steps[0].text == "no settings", "{event:?}");
 }
 
 #[test]
