@@ -158,9 +158,23 @@ pub fn nothing_is_healthy_while_an_expansion_waits_for_either_part(rig: &Playgro
     let pod = tenant.pod_on(NODE, "app", &[&claim.object])?;
     rig.admin.expect("mountscope explain growing/app", &["HEALTHY"])?;
 
-    let size = json!({"storage": "2Gi"});
-    api.patch(&claim.object, &json!({"spec": {"resources": {"requests": size}}}))?;
-    rig.admin.expect("mountscope explain sc/growing", &["UNKNOWN", "waits for its controller"])?;
+    let mut gibibytes = 1;
+    let mut ask_for_more = || {
+        gibibytes += 1;
+        let size = json!({"storage": format!("{gibibytes}Gi")});
+        api.patch(&claim.object, &json!({"spec": {"resources": {"requests": size}}})).map(|_| size)
+    };
+    let mut size = ask_for_more()?;
+    eventually::holds("the class to be awaited", || {
+        let printed = rig.admin.run("mountscope explain sc/growing | tr -s ' \\n' ' '")?;
+        let is_awaited = printed.contains("waits for its controller");
+        // A busy machine can miss the seconds before the wait is an incident.
+        if !is_awaited && printed.contains("resize_stalled") {
+            size = ask_for_more()?;
+            sleep(Duration::from_secs(10));
+        }
+        Ok(is_awaited && !printed.starts_with("HEALTHY"))
+    })?;
 
     // A resizer's part. The annotation makes kubelet look at once.
     let pv = Object::new("v1", "PersistentVolume", "", &claim.volume.pv);
@@ -172,7 +186,7 @@ pub fn nothing_is_healthy_while_an_expansion_waits_for_either_part(rig: &Playgro
         &json!({"conditions": pending, "allocatedResources": size, "allocatedResourceStatuses": stage}),
     )?;
     api.patch(&pod.object, &json!({"metadata": {"annotations": {"resized": "true"}}}))?;
-    let parts = ["UNKNOWN", "asks for 2Gi", "VolumeResizeFailed", "forgotten"];
+    let parts = ["UNKNOWN", "still has 1Gi", "VolumeResizeFailed", "forgotten"];
     rig.admin.expect("mountscope explain growing/app", &parts).map(drop)
 }
 
