@@ -31,8 +31,8 @@ use crate::report::health::Health;
 use crate::report::recording::Recorder;
 use crate::report::{Open, Query, Reporter, State};
 
-/// A step of the clock and an outage of the API are noticed within this.
 const COMPARE_AWAITED: Duration = Duration::from_secs(2);
+/// A step of the clock and an outage of the API are noticed within this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 trait Watched: Row + Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
